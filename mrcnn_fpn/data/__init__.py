@@ -1,0 +1,1 @@
+"""Datasets, images, augmentation and batching. Needs no deep-learning framework."""

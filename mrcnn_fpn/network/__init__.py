@@ -1,0 +1,1 @@
+"""Keras layers and functional graphs. They predict; training and inference build on them."""

@@ -1,0 +1,1 @@
+"""Pure tensor functions: boxes, anchors, matching, NMS and RoI pooling."""

@@ -1,0 +1,1 @@
+"""What stands behind `Config`: checking settings, and choosing them from a dataset."""
