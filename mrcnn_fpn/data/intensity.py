@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,6 +21,8 @@ _NO_DATA_MAGNITUDE = 1e30
 _SAMPLE_PIXELS = 65536
 _REMEDY = "Set INTENSITY_RANGE, or let Config.from_dataset choose it."
 
+Scaling = Callable[[np.ndarray], np.ndarray]
+
 
 def network_pixels(image: Any, config: Config) -> np.ndarray:
     """Any array or Pillow image as [H, W, IMAGE_CHANNEL_COUNT] uint8 or float32, scaled 0-255.
@@ -36,6 +38,14 @@ def network_pixels(image: Any, config: Config) -> np.ndarray:
 def scaled_bands(image: Any, config: Config) -> np.ndarray:
     """As `network_pixels`, but grey stays one band where all channels would be equal."""
     pixels = fit_bands(as_bands(image), config.IMAGE_CHANNEL_COUNT)
+    return choose_scaling(pixels, config)(pixels)
+
+
+def choose_scaling(pixels: np.ndarray, config: Config) -> Scaling:
+    """The function that takes [H, W, C] `pixels`, or any part of them, to the 0-255 scale.
+
+    The whole image decides whether the scaling fits, so that a dark crop is treated as the rest.
+    """
     if config.INTENSITY_RANGE is None:
         return _whole_range(pixels)
     return _stated_range(pixels, config.INTENSITY_RANGE)
@@ -100,37 +110,44 @@ def _unit_values(pixels: np.ndarray) -> np.ndarray:
     return values
 
 
-def _whole_range(pixels: np.ndarray) -> np.ndarray:
+def _whole_range(pixels: np.ndarray) -> Scaling:
     """The scaling with no INTENSITY_RANGE. Values that it does not plainly fit are refused."""
     if pixels.dtype == np.uint8:
-        return pixels
+        return np.asarray
     if pixels.dtype == np.uint16:
         if pixels.max() < 2**12 and (pixels % 257).any():
             raise DataError(
                 f"The image is uint16 but its values stop at {pixels.max()}, so on the full "
                 f"16-bit range it would be almost black. {_REMEDY}"
             )
-        return pixels.astype(np.float32) / 257
+        return lambda part: part.astype(np.float32) / 257
     is_float = pixels.dtype.kind == "f"
-    values = np.nan_to_num(_unit_values(pixels), copy=False) if is_float else pixels
+
+    def known(part: np.ndarray) -> np.ndarray:
+        return np.nan_to_num(_unit_values(part), copy=False) if is_float else part
+
+    values = known(pixels)
     low, high = values.min(), values.max()
     if is_float and low >= -0.01 and high <= 1.01:
-        return values * 255
+        return lambda part: known(part) * 255
     if low >= 0 and high <= 255 and (values == np.round(values)).all():
-        return values.astype(np.uint8)
+        return lambda part: known(part).astype(np.uint8)
     raise DataError(
         f"The image is {pixels.dtype} with values from {low:g} to {high:g}, which is neither 0 to "
         f"1 nor whole numbers from 0 to 255. Pass it as it was read, not normalised. {_REMEDY}"
     )
 
 
-def _stated_range(pixels: np.ndarray, ranges: Sequence[Sequence[float]]) -> np.ndarray:
+def _stated_range(pixels: np.ndarray, ranges: Sequence[Sequence[float]]) -> Scaling:
     pairs = np.asarray(ranges, np.float64)
     low, high = (pairs[:1] if (pairs == pairs[0]).all() else pairs).T
-    values = (_unit_values(pixels) - low.astype(np.float32)) * (255 / (high - low)).astype("f4")
+
+    def stretched(part: np.ndarray) -> np.ndarray:
+        return (_unit_values(part) - low.astype(np.float32)) * (255 / (high - low)).astype("f4")
 
     # An image on another scale would come out as one flat tone.
-    sample = _sample(values)[_has_data(_sample(pixels))]
+    sample = _sample(pixels)
+    sample = stretched(sample[_has_data(sample)])
     outside = np.count_nonzero((sample < LOWEST) | (sample > HIGHEST))
     too_narrow = pixels.dtype.kind != "f" and pixels.itemsize <= 2 and (high - low).min() > 8
     if too_narrow or outside > np.count_nonzero(~np.isnan(sample)) / 2:
@@ -140,7 +157,7 @@ def _stated_range(pixels: np.ndarray, ranges: Sequence[Sequence[float]]) -> np.n
             f"{high.max():.4g} (integers count as a share of their type's maximum). Pass images "
             "as they were for training, or set INTENSITY_RANGE to suit them."
         )
-    return np.nan_to_num(values.clip(LOWEST, HIGHEST, out=values), copy=False)
+    return lambda part: np.nan_to_num(stretched(part).clip(LOWEST, HIGHEST), copy=False)
 
 
 def _sample(pixels: np.ndarray) -> np.ndarray:

@@ -1,0 +1,188 @@
+"""Batches for training, made ahead on threads. Batch n depends only on the seed and n."""
+
+from __future__ import annotations
+
+import os
+from collections import deque
+from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from mrcnn_fpn.data.examples import Example, ExampleMaker
+from mrcnn_fpn.data.objects import stretch_mask
+from mrcnn_fpn.data.resizing import padded_side
+from mrcnn_fpn.errors import ConfigError, DataError
+
+if TYPE_CHECKING:
+    from mrcnn_fpn.config import Config
+    from mrcnn_fpn.data.dataset import Dataset
+
+Batch = dict[str, np.ndarray]
+
+_LEAST_OBJECT_SLOTS = 16
+# With USE_MINI_MASK off, masks have this many pixels a side for each that the mask head predicts.
+_FINE_MASK_FACTOR = 8
+_ORDER_STREAM, _BATCH_STREAM = 0, 1
+
+
+class Loader:
+    """An endless iterator of batches. Each pass over the dataset takes every image once.
+
+    A batch is a dict of arrays, for B = BATCH_SIZE images and G object slots (a power of two):
+
+    - `images` [B, H, W, C] uint8 or float32 from 0 to 255, at the top left, padded with zeros
+    - `windows` [B, (0, 0, height, width)] float32
+    - `boxes` [B, G, (y1, x1, y2, x2)] float32 and `class_ids` [B, G] int32
+    - `valid` [B, G] bool for objects to learn; `ignore` for crowds, slivers and any surplus
+    - `masks` [B, G, h, w] uint8 from 0 to 255, each stretched over its box, where `has_mask` [B, G]
+    - `labelled_classes` [B, NUM_CLASSES] bool
+
+    Args:
+        start: The number of the first batch, to resume from.
+        augment: False makes no random change but the place of a crop.
+        augmentation: An imgaug augmenter or a function, in place of the built-in geometry.
+        no_augmentation_sources: Sources whose images are left as they are.
+        transform: `transform(batch, rng)` gives the batch to yield. It runs on the worker.
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        config: Config,
+        *,
+        start: int = 0,
+        augment: bool = True,
+        augmentation: Any = None,
+        no_augmentation_sources: Collection[str] | None = None,
+        transform: Callable[[Batch, np.random.Generator], Batch] | None = None,
+        shuffle: bool = True,
+    ) -> None:
+        self._image_ids = np.asarray(dataset.image_ids)
+        if not len(self._image_ids):
+            raise DataError("The dataset has no images. If you added some, call prepare().")
+        if len(dataset.class_names) != config.NUM_CLASSES:
+            raise ConfigError(
+                f"NUM_CLASSES is {config.NUM_CLASSES}, but the dataset has "
+                f"{len(dataset.class_names)} classes. Both count the background."
+            )
+        self._dataset, self._config = dataset, config
+        self._transform, self._shuffle = transform, shuffle
+        self._maker = ExampleMaker(dataset, config, augment, augmentation, no_augmentation_sources)
+        self._next_number, self._closed = start, False
+        self._workers = _worker_count(config)
+        self._pool = ThreadPoolExecutor(max(self._workers, 1), "mrcnn_fpn-loader")
+        self._ahead: deque[Future[Batch]] = deque()
+        self._prefetch()
+
+    def image_ids(self, number: int) -> list[int]:
+        """The images in batch `number`."""
+        size, count = self._config.BATCH_SIZE, len(self._image_ids)
+        places = (divmod(number * size + slot, count) for slot in range(size))
+        return [
+            int(self._image_ids[_order(self._config.SEED, lap, count)[i] if self._shuffle else i])
+            for lap, i in places
+        ]
+
+    def batch(self, number: int) -> Batch:
+        """Make batch `number` now, on the calling thread."""
+        rng = np.random.default_rng([self._config.SEED, _BATCH_STREAM, number])
+        image_ids, shared = self.image_ids(number), rng.random(2)
+        examples = [self._maker.make(image_id, rng, shared) for image_id in image_ids]
+        batch = _stack(examples, self._config, rng)
+        labelled = [self._dataset.labelled_classes(image_id) for image_id in image_ids]
+        batch["labelled_classes"] = np.array(labelled, bool)
+        return self._transform(batch, rng) if self._transform else batch
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Batch:
+        if self._closed:
+            raise ValueError("The loader is closed.")
+        try:
+            batch = self._ahead[0].result() if self._workers else self.batch(self._next_number)
+        except StopIteration as error:  # From a user's code, it would quietly end their loop.
+            self.close()
+            raise RuntimeError("Making a batch raised StopIteration.") from error
+        except Exception:
+            self.close()
+            raise
+        if self._workers:
+            self._ahead.popleft()
+        self._next_number += 1
+        self._prefetch()
+        return batch
+
+    def _prefetch(self) -> None:
+        while self._workers and len(self._ahead) < self._workers + 2:
+            self._ahead.append(self._pool.submit(self.batch, self._next_number + len(self._ahead)))
+
+    def close(self) -> None:
+        """Stop the workers, without waiting for a batch that is half made."""
+        self._closed = True
+        self._pool.shutdown(wait=False, cancel_futures=True)
+        self._ahead.clear()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _worker_count(config: Config) -> int:
+    if config.WORKERS is not None:
+        return config.WORKERS
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(max((cores or 1) // 2, 1), 8)
+
+
+@lru_cache(maxsize=8)
+def _order(seed: int, lap: int, count: int) -> np.ndarray:
+    return np.random.default_rng([seed, _ORDER_STREAM, lap]).permutation(count)
+
+
+def _stack(examples: Sequence[Example], config: Config, rng: np.random.Generator) -> Batch:
+    shapes = np.array([example.objects.shape for example in examples])
+    padded = [padded_side(int(side)) for side in shapes.max(axis=0)]
+    most = max(_LEAST_OBJECT_SLOTS, *(len(example.objects) for example in examples))
+    slots = len(examples), 1 << (most - 1).bit_length()
+    mask_shape = tuple(config.MINI_MASK_SHAPE)
+    if not config.USE_MINI_MASK:
+        mask_shape = tuple(side * _FINE_MASK_FACTOR for side in config.MASK_SHAPE)
+    dtype = np.result_type(*(example.pixels for example in examples))
+    batch = {
+        "images": np.zeros((len(examples), *padded, config.IMAGE_CHANNEL_COUNT), dtype),
+        "windows": np.hstack([np.zeros_like(shapes), shapes]).astype(np.float32),
+        "boxes": np.zeros((*slots, 4), np.float32),
+        "class_ids": np.zeros(slots, np.int32),
+        "valid": np.zeros(slots, bool),
+        "ignore": np.zeros(slots, bool),
+        "has_mask": np.zeros(slots, bool),
+        "masks": np.zeros((*slots, *mask_shape), np.uint8),
+    }
+    for row, (pixels, objects) in enumerate(examples):
+        _place(batch["images"][row], pixels)
+        valid, cap = ~objects.ignore, config.MAX_GT_INSTANCES
+        if cap is not None:
+            valid[rng.permutation(np.flatnonzero(valid))[cap:]] = False
+        has_mask = valid & objects.has_mask
+        used = row, slice(len(objects))
+        batch["boxes"][used], batch["class_ids"][used] = objects.boxes, objects.class_ids
+        batch["valid"][used], batch["ignore"][used] = valid, ~valid
+        batch["has_mask"][used] = has_mask
+        for slot in np.flatnonzero(has_mask):
+            batch["masks"][row, slot] = stretch_mask(objects.masks[slot], mask_shape)
+    return batch
+
+
+def _place(canvas: np.ndarray, pixels: np.ndarray) -> None:
+    window = canvas[: pixels.shape[0], : pixels.shape[1]]
+    if pixels.shape[2] > 1:
+        window[...] = pixels
+        return
+    for channel in range(canvas.shape[2]):  # Several times as fast as broadcasting grey.
+        window[..., channel] = pixels[..., 0]
