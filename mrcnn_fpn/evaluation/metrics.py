@@ -1,6 +1,8 @@
 """`Metrics`: what an evaluation returns."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -34,6 +36,7 @@ class Metrics(Mapping[str, Any]):
         breakdown: Confusion matrix, errors and counts at `threshold`.
         sweep: `precision`, `recall` and `f1` at every `threshold`, as arrays.
         notes: What a reader of the figures has to know.
+        max_detections: The limit for each image and class, if there was one.
     """
 
     def __init__(
@@ -44,7 +47,9 @@ class Metrics(Mapping[str, Any]):
         matched_by: str,
         threshold: float | None = None,
         notes: Sequence[str] = (),
+        max_detections: int | None = None,
     ) -> None:
+        self.max_detections = max_detections
         self.class_names, self.image_names, self.notes = class_names, image_names, notes
         self.kinds, self.matched_by = tuple(matches), matched_by
         self._matches = matches
@@ -69,7 +74,7 @@ class Metrics(Mapping[str, Any]):
     def at(self, threshold: float) -> "Metrics":
         """The same detections, with precision, recall and errors taken at another score."""
         source = self.class_names, self.image_names, self._matches, self.matched_by
-        return Metrics(*source, threshold, self.notes)
+        return Metrics(*source, threshold, self.notes, self.max_detections)
 
     @property
     def per_class(self) -> dict[str, dict[str, Any]]:
@@ -79,11 +84,11 @@ class Metrics(Mapping[str, Any]):
             for class_id, name in self.class_labels.items()
         }
 
-    @property
+    @cached_property
     def class_labels(self) -> dict[int, str]:
         """The name of each class id from 1. A name that repeats is followed by its id."""
-        names = list(self.class_names[1:])
-        return {i: n if names.count(n) == 1 else f"{n} ({i})" for i, n in enumerate(names, 1)}
+        names, uses = self.class_names[1:], Counter(self.class_names[1:])
+        return {i: n if uses[n] == 1 else f"{n} ({i})" for i, n in enumerate(names, 1)}
 
     @property
     def per_image(self) -> list[dict[str, Any]]:
@@ -151,6 +156,12 @@ class Metrics(Mapping[str, Any]):
 
     def __getitem__(self, key: str) -> Any:
         return self._figures[key]
+
+    def __getattr__(self, name: str) -> Any:
+        """`metrics.mask_ap` is `metrics["mask_ap"]`."""
+        if name not in vars(self).get("_figures", ()):
+            raise AttributeError(f"These metrics have no {name!r}.")
+        return self._figures[name]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._figures)

@@ -1,24 +1,20 @@
 """`evaluate`: run a model over a dataset and score what it finds."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from rich.console import Console
 from rich.progress import track
 
+from mrcnn_fpn.data.dataset import UNNAMED, Dataset
 from mrcnn_fpn.data.instances import Instances
 from mrcnn_fpn.errors import DataError
 from mrcnn_fpn.evaluation.metrics import MIN_SCORE, Metrics, check_threshold
 from mrcnn_fpn.evaluation.scorer import Scorer
 from mrcnn_fpn.inference.results import Result
-
-if TYPE_CHECKING:
-    from mrcnn_fpn.data.dataset import Dataset
 
 
 def evaluate(
@@ -37,9 +33,7 @@ def evaluate(
             model's DETECTION_MIN_CONFIDENCE. AP and AR use every detection down to 0.05.
         progress: Show a bar on standard error, if that is a terminal.
     """
-    if threshold is None:
-        threshold = max(model.config.DETECTION_MIN_CONFIDENCE, MIN_SCORE)
-    check_threshold(threshold)
+    threshold = working_threshold(model, threshold)
     trial = Trial(model, dataset)
     scorer = Scorer(trial.class_names, max_detections=max_detections)
     console = Console(stderr=True)
@@ -70,6 +64,7 @@ class Trial:
 
     Attributes:
         class_names: The model's, and then those that only the dataset has.
+        dataset: With its class ids following `class_names`.
         image_ids: The dataset's, in the order in which they are scored.
         notes: How the classes were paired, where that was not plain.
     """
@@ -77,8 +72,9 @@ class Trial:
     def __init__(self, model: Any, dataset: Dataset) -> None:
         if not len(dataset.image_ids):
             raise DataError("The dataset has no images to score. Was prepare() called?")
-        self.model, self.dataset = model, dataset
-        self.class_names, self._class_ids, self.notes = _pair_classes(model, dataset.class_names)
+        self.model = model
+        self.dataset, self.notes = _pair_classes(model, dataset)
+        self.class_names = list(self.dataset.class_names)
         self.image_ids = [int(image_id) for image_id in dataset.image_ids]
         # The COCO reference breaks ties between images by their ids.
         own_ids = {i: dataset.image_info[i]["id"] for i in self.image_ids}
@@ -89,57 +85,54 @@ class Trial:
         images = (self.dataset.load_image(image_id) for image_id in image_ids)
         results = self.model.detect_each(images, min_confidence=MIN_SCORE)
         for image_id, result in zip(image_ids, results, strict=True):
-            truth = self.dataset.load_instances(image_id)
             yield Case(
-                self._name(image_id),
-                replace(truth, class_ids=self._class_ids[truth.class_ids]),
+                self.dataset.image_name(image_id),
+                self.dataset.load_instances(image_id),
                 replace(result, class_names=self.class_names),
-                self._class_ids[self.dataset.labelled_classes(image_id)],
+                self.dataset.labelled_classes(image_id),
             )
 
-    def _name(self, image_id: int) -> str:
-        info = self.dataset.image_info[image_id]
-        return str(info.get("path") or info["id"])
+
+def working_threshold(model: Any, threshold: float | None) -> float:
+    """`threshold`, checked; or the one that the model detects at."""
+    if threshold is None:
+        return max(model.config.DETECTION_MIN_CONFIDENCE, MIN_SCORE)
+    check_threshold(threshold)
+    return threshold
 
 
-def _pair_classes(model: Any, names: Sequence[str]) -> tuple[list[str], np.ndarray, list[str]]:
-    """The classes to score, the place among them of each of the dataset's `names`, and notes."""
-    known, names = list(model.class_names), list(names)
-    in_order = np.arange(len(names), dtype=np.int32)
-    if known[1:] == names[1:]:
-        return known, in_order, []
+def _pair_classes(model: Any, dataset: Dataset) -> tuple[Dataset, list[str]]:
+    """The dataset with the model's class ids, and notes on how they were paired."""
+    known, labelled = list(model.class_names[1:]), list(dataset.class_names[1:])
+    if known == labelled:
+        return dataset, []
     if not model.names_known:
-        if len(known) != len(names):
+        if len(known) != len(labelled):
             raise DataError(
-                f"The model has {len(known) - 1} classes with no names, and the dataset has "
-                f"{len(names) - 1}. Set CLASS_NAMES to say which is which."
+                f"The model has {len(known)} classes with no names, and the dataset has "
+                f"{len(labelled)}. Set CLASS_NAMES to say which is which."
             )
-        return (
-            names,
-            in_order,
-            ["The model has no class names: it was given the dataset's, in order."],
-        )
-    if len(known) == len(names) == 2:
-        return (
-            names,
-            in_order,
-            [f"The model's only class, {known[1]!r}, was scored as {names[1]!r}."],
-        )
+        return dataset, ["The model has no class names: it was given the dataset's, in order."]
+    if len(known) == len(labelled) == 1:
+        if labelled == [UNNAMED]:
+            return dataset.with_classes(model.class_names), []
+        return dataset, [f"The model's only class, {known[0]!r}, was scored as {labelled[0]!r}."]
 
-    new = [name for name in dict.fromkeys(names[1:]) if name not in known[1:]]
-    if new and set(new) == set(names[1:]):
+    new = [name for name in dict.fromkeys(labelled) if name not in known]
+    if new and set(new) == set(labelled):
         raise DataError(
             f"The dataset's classes ({_some(new)}) share no name with the model's "
-            f"({_some(known[1:])}). Rename them, or set CLASS_NAMES."
+            f"({_some(known)}). Rename them, or set CLASS_NAMES."
         )
-    joint = [*known, *new]
-    places = np.array([0, *(joint.index(name, 1) for name in names[1:])], np.int32)
     notes = []
     if new:
-        notes.append(f"The model has no class for {_some(new)}: those objects count as missed.")
-    if unlabelled := [name for name in known[1:] if name not in names[1:]]:
-        notes.append(f"The dataset does not label {_some(unlabelled)}: those are not scored.")
-    return joint, places, notes
+        notes.append(f"The model has no class for {_some(new)}: such objects count as missed.")
+    if absent := [name for name in known if name not in labelled]:
+        notes.append(
+            f"The dataset has no class for {_some(absent)}: such detections count as wrong for "
+            "precision, and stay out of AP."
+        )
+    return dataset.with_classes([*model.class_names, *new]), notes
 
 
 def _some(names: Sequence[str], limit: int = 5) -> str:

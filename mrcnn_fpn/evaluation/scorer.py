@@ -1,7 +1,6 @@
 """`Scorer`: takes one image's labels and detections at a time, and keeps no pixels."""
 
-from collections.abc import Iterable, Sequence
-from numbers import Integral
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -15,6 +14,11 @@ from mrcnn_fpn.inference.results import Result
 from mrcnn_fpn.ops.boxes import box_area
 
 
+def check_max_detections(limit: int | None) -> None:
+    if limit is not None and not (isinstance(limit, int | np.integer) and limit >= 1):
+        raise ConfigError(f"max_detections must be 1 or more, not {limit!r}.")
+
+
 class Scorer:
     """Scores detections by the COCO protocol.
 
@@ -24,10 +28,7 @@ class Scorer:
     """
 
     def __init__(self, class_names: Sequence[str], *, max_detections: int | None = None) -> None:
-        if max_detections is not None and not (
-            isinstance(max_detections, Integral) and max_detections >= 1
-        ):
-            raise ConfigError(f"max_detections must be 1 or more, not {max_detections!r}.")
+        check_max_detections(max_detections)
         self.class_names = list(class_names)
         self.max_detections = max_detections
         self._names: list[str] = []
@@ -45,16 +46,16 @@ class Scorer:
         result: Result,
         *,
         name: str | None = None,
-        labelled_classes: Iterable[int] | None = None,
-    ) -> None:
-        """Score one image.
+        labelled_classes: np.ndarray | None = None,
+    ) -> Result:
+        """Score one image, and return the detections that were scored, in the order scored.
 
         Args:
             truth: Its labels.
             result: Its detections, down to `MIN_SCORE` for an AP that compares with others'.
             name: What reports call it.
-            labelled_classes: Ids of the classes that it was labelled for, if not all. Detections
-                of other classes cannot be judged, and are left out.
+            labelled_classes: [classes] bool, as `Dataset.labelled_classes` gives. Detections of a
+                class that the image was not labelled for cannot be judged, and are left out.
         """
         name = f"image {len(self)}" if name is None else name
         self._check(truth, result, name)
@@ -91,6 +92,7 @@ class Scorer:
             pairs = mask_pairs(result.box_masks, true_masks, both, truth.crowd, NEAR_IOU)
             self._masks.append(matches(pairs, areas))
         self._names.append(name)
+        return result
 
     def metrics(self, threshold: float | None = None, *, notes: Sequence[str] = ()) -> Metrics:
         """The figures so far. Precision, recall and errors are at `threshold`, or at the best."""
@@ -112,13 +114,15 @@ class Scorer:
                 f"{self._over_cap} detections."
             )
         matched_by = "mask" if complete else "box"
-        return Metrics(self.class_names, list(self._names), matches, matched_by, threshold, notes)
+        source = self.class_names, list(self._names), matches, matched_by
+        return Metrics(*source, threshold, notes, self.max_detections)
 
-    def _rank(self, result: Result, labelled: Iterable[int] | None) -> tuple[Result, np.ndarray]:
+    def _rank(self, result: Result, labelled: np.ndarray | None) -> tuple[Result, np.ndarray]:
         """The detections to score, best first, and the place of each within its class."""
         order = np.argsort(-result.scores, kind="stable")
         if labelled is not None:
-            order = order[np.isin(result.class_ids[order], list(labelled))]
+            judged = np.arange(len(self.class_names))[labelled]
+            order = order[np.isin(result.class_ids[order], judged)]
         by_class = np.argsort(result.class_ids[order], kind="stable")
         grouped = result.class_ids[order][by_class]
         ranks = np.empty(len(order), np.int32)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from html import escape
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
 from rich.cells import cell_len
 
 if TYPE_CHECKING:
@@ -71,7 +72,7 @@ def cell(value: Any) -> str:
     """A value as tables show it."""
     if value is None:
         return "-"
-    return f"{value:.3f}" if isinstance(value, float) else str(value)
+    return f"{value:.3f}" if isinstance(value, float | np.floating) else str(value)
 
 
 def printable(text: str) -> str:
@@ -113,6 +114,12 @@ def error_table(metrics: Metrics) -> Table:
     )
     rows = [[k.replace("_", " "), n, _ERROR_MEANINGS[k]] for k, n in metrics.errors.items()]
     return Table(title, ["kind", "count", "meaning"], rows)
+
+
+def image_table(metrics: Metrics) -> Table:
+    rows = sorted((list(row.values()) for row in metrics.per_image), key=lambda row: -row[-1])
+    header = "image", "objects", "detections", "count error", "errors"
+    return Table("Most errors first", header, rows)
 
 
 def notes_html(metrics: Metrics) -> str:

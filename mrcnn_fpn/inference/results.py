@@ -1,5 +1,6 @@
 """What `detect` returns for one image."""
 
+import html
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -7,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from mrcnn_fpn.data.masks import BoxMask, expand_masks
+
+_ROWS_SHOWN = 10
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -71,3 +74,19 @@ class Result(Mapping[str, Any]):
         ids, counts = np.unique(self.class_ids, return_counts=True)
         found = ", ".join(f"{self.class_names[i]}: {n}" for i, n in zip(ids, counts, strict=True))
         return f"<Result {self.shape[0]}×{self.shape[1]}, {found or 'nothing found'}>"
+
+    def _repr_html_(self) -> str:
+        """In a notebook: the count of each class, and the best few objects."""
+        rows = [["class", "score", "y1", "x1", "y2", "x2", "mask area" if self.box_masks else ""]]
+        for i, box in enumerate(self["rois"][:_ROWS_SHOWN]):
+            name = self.class_names[self.class_ids[i]]
+            area = self.box_masks[i].area if self.box_masks else ""
+            rows.append([name, f"{self.scores[i]:.3f}", *map(str, (*box, area))])
+        if self.count > _ROWS_SHOWN:
+            rows.append([f"and {self.count - _ROWS_SHOWN:,} more"])
+        lines = (
+            "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in row) + "</tr>"
+            for tag, row in zip(["th"] + ["td"] * self.count, rows, strict=False)
+        )
+        table = f"<table>{''.join(lines)}</table>" if self.count else ""
+        return f"<p>{html.escape(repr(self)[1:-1])}</p>{table}"
