@@ -7,11 +7,30 @@ from PIL import Image, ImageOps
 
 from mrcnn_fpn.errors import DataError
 
+_SAMPLE_PIXELS = 65536
+
+
+def sample_grid(pixels: np.ndarray) -> np.ndarray:
+    """A copy of [H, W, C] pixels on a grid coarse enough for cheap statistics."""
+    step = max(1, int((pixels.shape[0] * pixels.shape[1] / _SAMPLE_PIXELS) ** 0.5))
+    return pixels[::step, ::step].copy()
+
 
 def is_alpha(band: np.ndarray) -> bool:
-    """Whether an [H, W] band is transparency: most of what is not clear has one top value."""
+    """Whether a band's values are transparency: most of what is not clear has one top value."""
     top = band.max()
     return bool(top > 0 and np.count_nonzero(band == top) > 0.8 * np.count_nonzero(band))
+
+
+def ends_in_alpha(pixels: np.ndarray) -> bool | None:
+    """Whether the last band of [H, W, C] pixels is transparency; None if too blank to tell.
+
+    The white that fills out a mosaic is left out: it would make any band look like alpha.
+    """
+    sample = sample_grid(pixels)
+    last = sample[..., -1]
+    telling = last[(last != 0) & (sample != last[..., None]).any(axis=-1)]
+    return is_alpha(telling) if len(telling) else None
 
 
 def picture_pixels(picture: Image.Image) -> np.ndarray:
@@ -49,7 +68,7 @@ def fit_bands(pixels: np.ndarray, channels: int) -> np.ndarray:
         return pixels
     fitted = pixels
     if channels in (1, 3):
-        if found in (2, 4) and _could_be_alpha(pixels[..., -1]):
+        if found in (2, 4) and _could_be_alpha(pixels):
             fitted = pixels[..., :-1]
         if fitted.shape[2] in (1, channels):
             return fitted
@@ -62,8 +81,9 @@ def fit_bands(pixels: np.ndarray, channels: int) -> np.ndarray:
     )
 
 
-def _could_be_alpha(band: np.ndarray) -> bool:
-    if band.dtype == np.uint8 or is_alpha(band):
+def _could_be_alpha(pixels: np.ndarray) -> bool:
+    band = pixels[..., -1]
+    if band.dtype == np.uint8 or ends_in_alpha(pixels) is not False:
         return True
     if band.dtype.kind == "f":
         return bool(band.min() >= 0 and band.max() == 1)

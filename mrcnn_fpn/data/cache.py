@@ -61,9 +61,8 @@ class SourceCache:
         self._free = MEMORY_BYTES
         self._scratch = _Scratch()
         # A user's own class may share a file handle between calls. Setting WORKERS vouches for it.
-        is_ours = type(dataset).__module__.startswith("mrcnn_fpn.")
         self._turns: AbstractContextManager[object] = (
-            nullcontext() if is_ours or config.WORKERS else threading.Lock()
+            nullcontext() if _is_built_in(dataset) or config.WORKERS else threading.Lock()
         )
 
     def __getitem__(self, image_id: int) -> Source:
@@ -137,6 +136,14 @@ class _Scratch:
                 return np.memmap(file, dtype, "r", offset, shape)
 
         return mapped
+
+
+def _is_built_in(dataset: Dataset | None) -> bool:
+    """Whether a dataset, and any that it is a view of, runs only this package's code."""
+    return dataset is None or (
+        type(dataset).__module__.startswith("mrcnn_fpn.")
+        and _is_built_in(getattr(dataset, "parent", None))
+    )
 
 
 def _is_grey(pixels: np.ndarray) -> bool:

@@ -27,10 +27,8 @@ class CustomAugmentation:
             raise ConfigError(
                 f"augmentation must be an imgaug augmenter or a function; got {augmentation!r}."
             )
-        elif "rng" in inspect.signature(augmentation).parameters:
-            self._apply = augmentation
         else:
-            self._apply = lambda image, labels, rng: augmentation(image, labels)
+            self._apply = _taking_rng(augmentation)
 
     def __call__(
         self, pixels: np.ndarray, objects: Objects, rng: np.random.Generator
@@ -51,6 +49,16 @@ class CustomAugmentation:
             ):
                 raise ConfigError("augmentation must return finite pixels on the 0-255 scale.")
         return image, _read_back(labels, objects)
+
+
+def _taking_rng(function: Callable[..., Any]) -> Callable[..., Any]:
+    signature = inspect.signature(function)
+    takes_rng = "rng" in signature.parameters
+    try:
+        signature.bind("image", "labels", **({"rng": None} if takes_rng else {}))
+    except TypeError as error:
+        raise ConfigError(f"{_CONTRACT}; it takes {signature}.") from error
+    return function if takes_rng else lambda image, labels, rng: function(image, labels)
 
 
 def _imgaug(
@@ -95,4 +103,4 @@ def _read_back(labels: np.ndarray, objects: Objects) -> Objects:
                 if masks[index] is not None:
                     masks[index] = mask.pixels * np.uint8(255)
     moved = replace(objects, shape=labels.shape[:2], boxes=boxes, masks=masks)
-    return moved.select(boxes.any(axis=1))
+    return moved.select(boxes[:, 2] > 0)

@@ -164,13 +164,12 @@ class ExampleMaker:
         try:
             yield
         except Exception as error:
-            info = self._dataset.image_info[image_id]
-            name = str(info.get("path") or info.get("id", image_id))
+            name = self._dataset.image_name(image_id)
             if not isinstance(error, UserError):
-                raise DataError(f"Image {name}: {type(error).__name__}: {error}") from error
-            if info.get("path") and name in str(error):
+                raise DataError(f"{name}: {type(error).__name__}: {error}") from error
+            if name in str(error):
                 raise
-            raise type(error)(f"Image {name}: {error}") from error
+            raise type(error)(f"{name}: {error}") from error
 
 
 def _with_channels(pixels: np.ndarray, config: Config) -> np.ndarray:

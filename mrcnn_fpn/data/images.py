@@ -3,7 +3,7 @@
 import io
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -81,8 +81,10 @@ class _File:
         else:
             self.image = picture = self._open_picture()
             self.shape = (picture.height, picture.width, len(picture.getbands()))
-            # The base method, because the PNG reader's own decodes the whole file.
-            self.orientation = Image.Image.getexif(picture).get(ExifTags.Base.Orientation, 1)
+            self.orientation = 1
+            with suppress(SyntaxError):  # Viewers pass over EXIF data that they cannot parse.
+                # The base method, because the PNG reader's own decodes the whole file.
+                self.orientation = Image.Image.getexif(picture).get(ExifTags.Base.Orientation, 1)
         height, width, bands = self.shape
         if height * width > MAX_PIXELS or height * width * bands > MAX_SAMPLES:
             raise DataError(
@@ -127,6 +129,7 @@ class _File:
         if isinstance(self.image, tiff.Tiff):
             if self.image.is_plain:
                 return self.image.intensities()
+            self.image.require_whole()
             self.stream.seek(0)
             self.orientation = 1  # Pillow turns a TIFF upright as it decodes.
             return picture_pixels(TiffImagePlugin.TiffImageFile(self.stream))
@@ -170,6 +173,8 @@ def _ids(samples: np.ndarray) -> np.ndarray:
         if (samples != np.round(samples)).any():
             raise DataError("a label image must hold whole numbers, and this one has fractions")
         samples = samples.astype(np.int64)
+    if samples.dtype.kind == "i":
+        samples = np.where(samples == np.iinfo(samples.dtype).min, 0, samples)  # No-data.
     if samples.shape[2] in (2, 4):
         samples, alpha = samples[..., :-1], samples[..., -1:]
         if not samples.any() and not alpha.all():

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mrcnn_fpn.data.bands import as_bands, fit_bands, is_alpha
+from mrcnn_fpn.data.bands import as_bands, ends_in_alpha, fit_bands, sample_grid
 from mrcnn_fpn.errors import DataError
 
 if TYPE_CHECKING:
@@ -16,9 +17,9 @@ if TYPE_CHECKING:
 # Values outside INTENSITY_RANGE keep their contrast for one more range on either side. Past that
 # (hot pixels, glints) they are held, so that they cannot overflow half precision.
 LOWEST, HIGHEST = -255.0, 510.0
-# Rasters mark no-data with values near the end of float32's range.
+# Rasters mark no-data with values near the end of float32's range, or with one of these.
 _NO_DATA_MAGNITUDE = 1e30
-_SAMPLE_PIXELS = 65536
+_NO_DATA_VALUES = (-9999, -32767, -32768, -99999)
 _REMEDY = "Set INTENSITY_RANGE, or let Config.from_dataset choose it."
 
 Scaling = Callable[[np.ndarray], np.ndarray]
@@ -57,18 +58,8 @@ def choose_intensity(images: Iterable[Any]) -> tuple[int, list[tuple[float, floa
     Grey and RGB give three channels. 8-bit data needs no range; otherwise each band's range
     spans the images' values, leaving out no-data and the outer 0.05% of each image.
     """
-    samples = [_sample(as_bands(image)) for image in images]
-    counts = {sample.shape[2] for sample in samples}
-    data_counts = {
-        sample.shape[2] - (sample.shape[2] in (2, 4) and is_alpha(sample[..., -1]))
-        for sample in samples
-    }
-    if data_counts <= {1, 3} or (counts & {1, 3} and max(counts) <= 4):
-        channels = 3
-    elif len(counts) == 1:
-        (channels,) = counts
-    else:
-        raise DataError(f"The images differ in their number of bands: {sorted(counts)}.")
+    samples = [sample_grid(as_bands(image)) for image in images]
+    channels = _channel_count(samples)
     if all(sample.dtype == np.uint8 for sample in samples):
         return channels, None
 
@@ -83,10 +74,10 @@ def display_pixels(image: Any) -> np.ndarray:
     8-bit images keep their values and others are stretched. Of many bands, the first three show.
     """
     pixels = as_bands(image)[..., :3]
-    if pixels.shape[2] == 2 and is_alpha(pixels[..., 1]):
+    if pixels.shape[2] == 2 and ends_in_alpha(pixels):
         pixels = pixels[..., :1]
     if pixels.dtype != np.uint8:
-        limits = _limits(_sample(pixels), pixels.shape[2])
+        limits = _limits(sample_grid(pixels), pixels.shape[2])
         low, high = _common_range(limits.T)
         stretched = np.nan_to_num((_unit_values(pixels) - low) * (255 / (high - low)))
         pixels = np.rint(stretched.clip(0, 255)).astype(np.uint8)
@@ -95,10 +86,27 @@ def display_pixels(image: Any) -> np.ndarray:
     return shown
 
 
+def _channel_count(samples: list[np.ndarray]) -> int:
+    counts, data_counts = set(), set()
+    for sample in samples:
+        bands = sample.shape[2]
+        has_alpha = bands in (2, 4) and ends_in_alpha(sample)
+        counts.add(bands)
+        if has_alpha is not None:
+            data_counts.add(bands - has_alpha)
+    if data_counts <= {1, 3}:
+        return 3
+    if len(counts) > 1:
+        raise DataError(f"The images differ in their number of bands: {sorted(counts)}.")
+    return counts.pop()
+
+
 def _unit_values(pixels: np.ndarray) -> np.ndarray:
     """A float32 copy in the units of INTENSITY_RANGE, with NaN for no-data."""
     with np.errstate(over="ignore"):
         values = pixels.astype(np.float32)
+    if pixels.dtype.kind != "u":
+        values[np.isin(values, _NO_DATA_VALUES)] = np.nan
     if pixels.dtype.kind == "f":
         values[np.abs(values) > _NO_DATA_MAGNITUDE] = np.nan
         return values
@@ -115,7 +123,9 @@ def _whole_range(pixels: np.ndarray) -> Scaling:
     if pixels.dtype == np.uint8:
         return np.asarray
     if pixels.dtype == np.uint16:
-        if pixels.max() < 2**12 and (pixels % 257).any():
+        if not (sample_grid(pixels) % 257).any() and not (pixels % 257).any():
+            return lambda part: (part // 257).astype(np.uint8)  # Widened from 8 bits.
+        if pixels.max() < 2**12:
             raise DataError(
                 f"The image is uint16 but its values stop at {pixels.max()}, so on the full "
                 f"16-bit range it would be almost black. {_REMEDY}"
@@ -146,29 +156,37 @@ def _stated_range(pixels: np.ndarray, ranges: Sequence[Sequence[float]]) -> Scal
         return (_unit_values(part) - low.astype(np.float32)) * (255 / (high - low)).astype("f4")
 
     # An image on another scale would come out as one flat tone.
-    sample = _sample(pixels)
+    sample = sample_grid(pixels)
     sample = stretched(sample[_has_data(sample)])
-    outside = np.count_nonzero((sample < LOWEST) | (sample > HIGHEST))
-    too_narrow = pixels.dtype.kind != "f" and pixels.itemsize <= 2 and (high - low).min() > 8
-    if too_narrow or outside > np.count_nonzero(~np.isnan(sample)) / 2:
+    sample = sample[~np.isnan(sample)]
+    outside = np.count_nonzero((sample < LOWEST) | (sample > HIGHEST)) / max(len(sample), 1)
+    if outside > 0.5 or _is_lost_in(pixels, (high - low).min()):
         raise DataError(
             f"The image ({pixels.dtype}, values from {np.nanmin(pixels):g} to "
             f"{np.nanmax(pixels):g}) is on another scale than INTENSITY_RANGE, {low.min():.4g} to "
             f"{high.max():.4g} (integers count as a share of their type's maximum). Pass images "
             "as they were for training, or set INTENSITY_RANGE to suit them."
         )
+    if outside > 0.01:
+        warnings.warn(
+            "Over 1% of an image lies far outside INTENSITY_RANGE and was clipped. If its bit "
+            "depth or exposure differs from the training images', set INTENSITY_RANGE to suit it.",
+            stacklevel=2,
+        )
     return lambda part: np.nan_to_num(stretched(part).clip(LOWEST, HIGHEST), copy=False)
 
 
-def _sample(pixels: np.ndarray) -> np.ndarray:
-    """A copy of [H, W, C] pixels on a grid coarse enough for cheap statistics."""
-    step = max(1, int((pixels.shape[0] * pixels.shape[1] / _SAMPLE_PIXELS) ** 0.5))
-    return pixels[::step, ::step].copy()
+def _is_lost_in(pixels: np.ndarray, span: float) -> bool:
+    """Whether an image that counts from 0 to 1 has met a range meant for raw measurements."""
+    if pixels.dtype.kind != "f":
+        return pixels.itemsize <= 2 and span > 8
+    values = np.nan_to_num(_unit_values(sample_grid(pixels)))
+    return bool(span > 200 and values.min() >= 0 and 0.5 < values.max() <= 1)
 
 
 def _has_data(pixels: np.ndarray) -> np.ndarray:
     """[H, W] bool. Mosaics and rotated scenes are filled out with zero in every band."""
-    return pixels.any(axis=-1)
+    return np.asarray(pixels.any(axis=-1))
 
 
 def _limits(pixels: np.ndarray, channels: int) -> np.ndarray:

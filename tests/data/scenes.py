@@ -4,22 +4,22 @@ import numpy as np
 from PIL import Image
 
 from mrcnn_fpn.config import Config
+from mrcnn_fpn.data.dataset import Dataset
 from mrcnn_fpn.data.instances import Instances
 from mrcnn_fpn.data.masks import BoxMask
 
 
-class Scenes:
+class Scenes(Dataset):
     """Each scene is an [H, W] array of class ids. Class c is one object, bright in band c - 1."""
 
-    class_names = ["BG", "red", "green", "blue"]
-
-    def __init__(self, scenes, sources=None, with_masks=True):
-        self.scenes, self.with_masks, self.loads = scenes, with_masks, []
-        self.image_ids = np.arange(len(scenes))
-        self.image_info = [
-            {"id": i, "source": sources[i] if sources else "scenes", "path": f"scene{i}.png"}
-            for i in range(len(scenes))
-        ]
+    def __init__(self, scenes, with_masks=True):
+        super().__init__()
+        self.scenes, self.has_masks, self.loads = scenes, with_masks, []
+        for class_id, name in enumerate(["red", "green", "blue"], 1):
+            self.add_class("scenes", class_id, name)
+        for image_id in range(len(scenes)):
+            self.add_image("scenes", image_id, f"scene{image_id}.png")
+        self.prepare()
 
     def load_image(self, image_id):
         self.loads.append(image_id)
@@ -30,11 +30,8 @@ class Scenes:
         found = Instances.from_masks(
             scene.shape, [BoxMask.tight(scene == c) for c in (1, 2, 3)], [1, 2, 3]
         )
-        masks = found.masks if self.with_masks else [None] * len(found)
+        masks = found.masks if self.has_masks else [None] * len(found)
         return Instances(scene.shape, found.boxes, found.class_ids, found.crowd, masks)
-
-    def labelled_classes(self, image_id):
-        return np.ones(4, bool)
 
 
 def random_scene(rng, shape):
