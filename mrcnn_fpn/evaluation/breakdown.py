@@ -107,7 +107,7 @@ def sweep_thresholds(matches: Matches) -> dict[str, np.ndarray]:
     # Detections with one score come and go together.
     last = np.flatnonzero(np.diff(scores, append=-np.inf))
     correct = np.cumsum(matches.partners[judged] >= 0)[last]
-    objects = np.count_nonzero(matches.counted)
+    objects = int(np.count_nonzero(matches.counted))
     return {
         "threshold": scores[last],
         "precision": correct / (last + 1),

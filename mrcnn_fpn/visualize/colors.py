@@ -51,3 +51,15 @@ def ink_on(color: Color) -> Color:
     """Black or white, whichever reads better on `color`."""
     luma = 0.299 * color[0] + 0.587 * color[1] + 0.114 * color[2]
     return (0.0, 0.0, 0.0) if luma > 0.5 else (1.0, 1.0, 1.0)
+
+
+# Blue is right and warm is wrong, which holds for colour-blind readers too.
+OUTCOME_COLORS = {
+    "correct": as_color("#35b5ff"),
+    "missed": as_color("#ffd91a"),
+    "false": as_color("#ff3b30"),
+    "duplicate": as_color("#ffb3c7"),
+    "wrong class": as_color("#e14dff"),
+    "poorly located": as_color("#ff8c1a"),
+    "crowd": class_color(0),
+}

@@ -28,7 +28,7 @@ def plot_axes(
         yield _given(ax, count)
         return
     rows, cols = _grid(count, cols)
-    with _figure((size[0] * cols, size[1] * rows), layout="constrained") as figure:
+    with _figure(figsize=(size[0] * cols, size[1] * rows), layout="constrained") as figure:
         yield [figure.add_subplot(rows, cols, i + 1) for i in range(count)]
 
 
@@ -41,23 +41,36 @@ def image_axes(
     cols: int = 4,
     figsize: tuple[float, float] | None = None,
 ) -> Iterator[list[Axes]]:
-    """`count` axes for images of `shape`: the caller's, or those of a new figure within `figsize`.
-
-    New axes have their final size at once, which the placing of labels relies on.
-    """
+    """`count` axes for images of `shape`: the caller's, or those of a new figure."""
     if ax is not None:
         yield _given(ax, count)
         return
+    with _figure(layout="none") as figure:
+        yield lay_out_images(figure, shape, count, cols=cols, figsize=figsize)
+
+
+def lay_out_images(
+    figure: Figure,
+    shape: Sequence[int],
+    count: int,
+    *,
+    cols: int = 4,
+    figsize: tuple[float, float] | None = None,
+) -> list[Axes]:
+    """Fit `figure` closely around `count` titled images, within `figsize` inches.
+
+    The axes have their final size at once, which the placing of labels relies on.
+    """
     rows, cols = _grid(count, cols)
     most = figsize or (12 if cols > 1 else 8, max(7.0, 4.0 * rows))
     aspect = float(np.clip(shape[0] / shape[1], 0.1, 4))
     width = min(most[0] / cols, (most[1] / rows - _TITLE_INCHES) / aspect) - _GAP_INCHES
     cell = np.array([width + _GAP_INCHES, width * aspect + _TITLE_INCHES + _GAP_INCHES / 2])
     whole = cell * (cols, rows)
-    with _figure(tuple(whole), layout="none") as figure:
-        corners = [cell * (i % cols, rows - 1 - i // cols) + _GAP_INCHES / 2 for i in range(count)]
-        sides = np.array([width, width * aspect]) / whole
-        yield [figure.add_axes((*(corner / whole), *sides)) for corner in corners]
+    figure.set_size_inches(*whole)
+    corners = [cell * (i % cols, rows - 1 - i // cols) + _GAP_INCHES / 2 for i in range(count)]
+    sides = np.array([width, width * aspect]) / whole
+    return [figure.add_axes((*(corner / whole), *sides)) for corner in corners]
 
 
 def show_image(
@@ -129,7 +142,7 @@ def _given(ax: Any, count: int) -> list[Axes]:
 
 
 @contextmanager
-def _figure(size: tuple[float, ...], layout: str) -> Iterator[Figure]:
+def _figure(**options: Any) -> Iterator[Figure]:
     """A pyplot figure that is shown once drawn.
 
     With no display it stays current, for `plt.savefig`, until the next one takes its place.
@@ -140,7 +153,7 @@ def _figure(size: tuple[float, ...], layout: str) -> Iterator[Figure]:
     headless = pyplot.get_backend().lower() in fixed
     while headless and _own_figures:
         pyplot.close(_own_figures.pop())
-    figure = pyplot.figure(figsize=(size[0], size[1]), layout=layout)
+    figure = pyplot.figure(**options)
     try:
         yield figure
     except BaseException:

@@ -33,7 +33,7 @@ def typeset(text: str) -> tuple[str, str]:
 
 @lru_cache(maxsize=4096)
 def text_image(text: str, size: int) -> Image.Image:
-    """One line of text as a mask, `line_height(size)` tall. The result is shared: do not edit it."""
+    """One line of text as a mask, `line_height(size)` tall. It is shared: do not edit it."""
     shown, path = typeset(text)
     font = _font(path, size)
     image = Image.new("L", (max(1, round(font.getlength(shown))), line_height(size)))

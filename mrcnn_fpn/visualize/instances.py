@@ -27,7 +27,7 @@ _LAYOUT_DENSITY = 2
 def display_instances(
     image: Any,
     boxes: Any,
-    masks: np.ndarray | None = None,
+    masks: Any = None,
     class_ids: Any = None,
     class_names: Sequence[str] | None = None,
     scores: Any = None,
@@ -45,14 +45,16 @@ def display_instances(
     """Show an image with its objects, and return the axes. The options are `draw_instances`'s.
 
     Args:
-        boxes: A result of `detect` or a dataset's `Instances`; or [N, 4] boxes, followed by
-            [H, W, N] `masks` (or None) and [N] `class_ids`.
+        boxes: A result of `detect` or a dataset's `Instances`, which the class names may follow.
+            Or [N, 4] boxes, followed by [H, W, N] `masks` (or None) and [N] `class_ids`.
         ax: Draw here. Otherwise a new figure, no larger than `figsize` inches, is shown.
     """
     objects = boxes
     if class_ids is not None and not isinstance(boxes, Mapping | Instances):
         objects = {"boxes": boxes, "masks": masks, "class_ids": class_ids, "scores": scores}
         show_bbox = show_bbox is not False  # Matterport's call draws them unless told not to.
+    elif class_names is None:
+        class_names = masks
     canvas = as_canvas(image)
     shape = canvas.height, canvas.width
     scene = Scene.of(shape, objects, class_names, colors=colors, captions=captions)
@@ -100,12 +102,12 @@ def add_outlines(
         ax.add_collection(LineCollection(lines, colors=shades, **style), autolim=False)
 
 
-def add_labels(ax: Axes, scene: Scene) -> None:
+def add_labels(ax: Axes, scene: Scene, always_legend: bool = False) -> None:
     """Write the labels that fit at the size that the axes have now."""
     ax.apply_aspect()
     points = ax.get_window_extent().width / ax.figure.dpi * 72
     zoom = _LAYOUT_DENSITY * points / np.ptp(ax.get_xlim())
-    for label in place_labels(scene, _LAYOUT_DENSITY * _FONT_POINTS, zoom):
+    for label in place_labels(scene, _LAYOUT_DENSITY * _FONT_POINTS, zoom, always_legend):
         top, left, height, width = np.array(label[2:]) / zoom
         ax.add_artist(Rectangle((left, top), width, height, fc=label.color, lw=0, zorder=3))
         text = ax.text(left + width / 2, top + height / 2, "", ha="center", va="center_baseline")
@@ -118,5 +120,5 @@ def _outlines(mask: BoxMask | None) -> list[np.ndarray]:
     """[P, (x, y)] closed lines around each part and hole of a mask."""
     if mask is None or not mask.pixels.size:
         return []
-    lines = contour_generator(z=np.pad(mask.pixels, 1), line_type="Separate").lines(0.5)
+    lines: Any = contour_generator(z=np.pad(mask.pixels, 1), line_type="Separate").lines(0.5)
     return [np.add(line, (mask.left - 0.5, mask.top - 0.5)) for line in lines]

@@ -31,7 +31,9 @@ def margin(size: int) -> int:
     return max(1, round(size * 0.3))
 
 
-def place_labels(scene: Scene, size: int, zoom: float = 1.0) -> list[Label]:
+def place_labels(
+    scene: Scene, size: int, zoom: float = 1.0, always_legend: bool = False
+) -> list[Label]:
     """Lay out text of `size` pixels on the image enlarged by `zoom`.
 
     Full labels give way to scores and a legend, and those to the legend alone, as the picture
@@ -39,18 +41,17 @@ def place_labels(scene: Scene, size: int, zoom: float = 1.0) -> list[Label]:
     """
     canvas = _Canvas(round(scene.shape[0] * zoom), round(scene.shape[1] * zoom), size)
     words, brief = scene.words, scene.brief_words
-    repetitive = len(scene.legend) == 1 and len(words) > _REPEATS
+    repetitive = len(scene.legend) == 1 and len(words) > _REPEATS and not always_legend
     if brief is not None and (repetitive or not canvas.affords(words)):
+        words = brief if canvas.affords(brief) else [()] * len(brief)
+    if always_legend or words is not scene.words:
         canvas.put_legend(scene.legend)
-        words = brief
-        if not canvas.affords(words):
-            return canvas.labels
     boxes = (scene.boxes * zoom).clip(0).tolist()
     for box in boxes:
         canvas.protect_if_small(box)
     for box, text, color in zip(boxes, words, scene.colors, strict=True):
         if text:
-            canvas.put_by_box(text, color, box, may_cover=words is not brief)
+            canvas.put_by_box(text, color, box, may_cover=words is scene.words)
     return canvas.labels
 
 

@@ -38,7 +38,7 @@ def draw_instances(
 
     Args:
         image: Any array or Pillow image; deeper than 8 bits, it is stretched to be visible.
-        objects: A result of `detect`, `dataset.load_instances(i)`, or a dict of Matterport's arrays.
+        objects: A result of `detect`, `dataset.load_instances(i)`, or Matterport's dict.
         class_names: Background first. A result brings its own.
         show_bbox: By default, boxes are drawn for the objects that have no mask to show.
         colors: "class", "instance", a list that is cycled through, or a dict by class name or id.

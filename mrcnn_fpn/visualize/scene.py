@@ -53,9 +53,9 @@ class Scene:
         names = [f"{n} (crowd)" if i < 0 else n for n, i in zip(names, class_ids, strict=True)]
         shades = _colors(colors, class_ids, names)
         # Matterport's arrays are padded with rows of zeros.
-        real = np.flatnonzero(boxes.any(axis=1))
+        real = np.flatnonzero(boxes.any(axis=1)).tolist()
         if scores is not None:
-            real = real[np.argsort(-scores[real], kind="stable")]
+            real.sort(key=scores.tolist().__getitem__, reverse=True)
         parts = shape, boxes[real], [masks[i] for i in real], [shades[i] for i in real]
         if captions is not None:
             require_count("captions", captions, len(boxes))
