@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import os
 from collections import deque
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from mrcnn_fpn.data.examples import Example, ExampleMaker
+from mrcnn_fpn.data.examples import Example, ExampleMaker, crop_size
 from mrcnn_fpn.data.objects import stretch_mask
 from mrcnn_fpn.data.resizing import padded_side
 from mrcnn_fpn.errors import ConfigError, DataError
@@ -71,6 +71,9 @@ class Loader:
         self._dataset, self._config = dataset, config
         self._transform, self._shuffle = transform, shuffle
         self._maker = ExampleMaker(dataset, config, augment, augmentation, no_augmentation_sources)
+        tall = np.array([_is_tall(dataset.image_info[i]) for i in self._image_ids])
+        tall &= crop_size(config) is None
+        self._order = lru_cache(maxsize=4)(partial(_order, config.SEED, tall, config.BATCH_SIZE))
         self._next_number, self._closed = start, False
         self._workers = _worker_count(config)
         self._pool = ThreadPoolExecutor(max(self._workers, 1), "mrcnn_fpn-loader")
@@ -79,11 +82,10 @@ class Loader:
 
     def image_ids(self, number: int) -> list[int]:
         """The images in batch `number`."""
-        size, count = self._config.BATCH_SIZE, len(self._image_ids)
-        places = (divmod(number * size + slot, count) for slot in range(size))
+        size = self._config.BATCH_SIZE
+        places = (divmod(number * size + slot, len(self._image_ids)) for slot in range(size))
         return [
-            int(self._image_ids[_order(self._config.SEED, lap, count)[i] if self._shuffle else i])
-            for lap, i in places
+            int(self._image_ids[self._order(lap)[i] if self._shuffle else i]) for lap, i in places
         ]
 
     def batch(self, number: int) -> Batch:
@@ -140,9 +142,21 @@ def _worker_count(config: Config) -> int:
     return min(max((cores or 1) // 2, 1), 8)
 
 
-@lru_cache(maxsize=8)
-def _order(seed: int, lap: int, count: int) -> np.ndarray:
-    return np.random.default_rng([seed, _ORDER_STREAM, lap]).permutation(count)
+def _is_tall(info: Mapping[str, Any]) -> bool:
+    """By the size on record, if any: finding it out could mean reading every image."""
+    return bool((info.get("height") or 0) > (info.get("width") or 0))
+
+
+def _order(seed: int, tall: np.ndarray, batch_size: int, lap: int) -> np.ndarray:
+    """One pass over the images, shuffled. Tall ones share batches, which saves padding."""
+    rng = np.random.default_rng([seed, _ORDER_STREAM, lap])
+    order = rng.permutation(len(tall))
+    # The first few complete the previous pass's last batch, and the last few start the next's.
+    rest = order[-lap * len(tall) % batch_size :]
+    whole = rest[: len(rest) // batch_size * batch_size]
+    grouped = whole[np.argsort(tall[whole], kind="stable")].reshape(-1, batch_size)
+    whole[:] = rng.permutation(grouped).ravel()
+    return order
 
 
 def _stack(examples: Sequence[Example], config: Config, rng: np.random.Generator) -> Batch:

@@ -160,6 +160,18 @@ def test_boxes_without_masks_are_taught_without_masks():
         assert not batch["has_mask"].any()
 
 
+def test_tall_images_share_batches_and_still_come_once_a_pass():
+    dataset = Scenes([np.zeros((8, 8), int)] * 41)
+    for image_id, info in enumerate(dataset.image_info):
+        info.update(height=20 if image_id < 15 else 10, width=15)
+    loader = Loader(dataset, settings(IMAGES_PER_GPU=4))
+    batches = np.array([loader.image_ids(number) for number in range(41)])
+    assert (np.sort(batches.reshape(4, 41)) == np.arange(41)).all()
+    tall = batches < 15
+    assert np.count_nonzero(tall.any(axis=1) != tall.all(axis=1)) <= 7
+    assert np.count_nonzero(np.diff(tall[:, 0])) > 10
+
+
 def test_turned_whole_images_share_one_shape_in_a_batch():
     config = settings(AUGMENT_TURNS=True, AUGMENT_SCALE=(0.5, 1), IMAGES_PER_GPU=4)
     windows = np.array([batch["windows"] for batch in take(10, random_scenes(4), config)])
