@@ -27,7 +27,7 @@ def plot_precision_recall(
     *,
     kind: str | None = None,
     iou: float = 0.5,
-    limit: int = 8,
+    limit: int = 5,
     ax: Axes | None = None,
 ) -> Axes:
     """Plot precision against recall.

@@ -32,11 +32,10 @@ dl { display: flex; flex-wrap: wrap; gap: .7rem; }
 dl div { flex: 1 1 7rem; background: #f2f5f9; border-radius: 8px; padding: .6rem .9rem; }
 dd { margin: 0; font-size: 1.6rem; font-weight: 600; }
 .charts { display: flex; flex-wrap: wrap; gap: 1rem 2.5rem; margin: 1rem 0; }
-.table { overflow: auto; max-height: 36rem; margin: 1.2rem 0; }
+.table { overflow-x: auto; margin: 1.2rem 0; }
 table { border-collapse: collapse; min-width: min(100%, 44rem); }
 th, td { padding: .25rem .8rem; font-variant-numeric: tabular-nums;
          border-bottom: 1px solid #e6eaf0; }
-th { position: sticky; top: 0; background: white; }
 figure { margin: 1.5rem 0; break-inside: avoid; }
 summary { cursor: pointer; }
 """

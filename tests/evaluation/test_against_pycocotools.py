@@ -9,10 +9,12 @@ from pycocotools import mask as coco_mask
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
+from mrcnn_fpn import evaluate, load_dataset
 from mrcnn_fpn.data.instances import Instances
 from mrcnn_fpn.data.masks import BoxMask
 from mrcnn_fpn.evaluation import Scorer
 from mrcnn_fpn.inference.results import Result
+from tests.evaluation.scenes import Replay
 
 # pycocotools' own decoder predates NumPy 2.
 pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation:DeprecationWarning")
@@ -119,3 +121,28 @@ def test_figures_equal_the_coco_api_example(shared, kind, word):
     expected = [int(value) / 1e6 for value in PUBLISHED[kind].split()]
     figures = ours(COCO(folder / "instances_val2014_100.json"), found, kind)
     assert figures == pytest.approx(expected, abs=1e-6)
+
+
+def test_evaluating_a_loaded_coco_folder_equals_pycocotools_on_its_file(shared):
+    folder = shared / "data" / "coco"
+    dataset, rng = load_dataset(folder, split="val"), np.random.default_rng(0)
+    results, found = {}, []
+    for i in dataset.image_ids:
+        truth, image_id = dataset.load_instances(i), dataset.image_info[i]["id"]
+        masks = [BoxMask.tight(m.pixels[rng.integers(4) :], m.top, m.left) for m in truth.masks]
+        boxes = np.array([mask.box for mask in masks], "f4").reshape(-1, 4)
+        scores = rng.integers(1, 9, len(truth)).astype("f4") / 8
+        results[image_id] = Result(truth.shape, boxes, truth.class_ids, scores, masks, [])
+        for mask, class_id, score in zip(masks, truth.class_ids, scores, strict=True):
+            y1, x1, y2, x2 = mask.box
+            outline = coco_mask.frPyObjects(mask.rle(truth.shape), *truth.shape)
+            ids = {"image_id": image_id, "category_id": dataset.category_ids[class_id]}
+            box = [x1, y1, x2 - x1, y2 - y1]
+            found.append({**ids, "score": score, "bbox": box, "segmentation": outline})
+    model = Replay([], dataset.class_names)
+    model.detect_each = lambda images, min_confidence: (results[i] for i in sorted(results))
+    metrics = evaluate(model, dataset)
+    coco = COCO(folder / "annotations" / "instances_val2017.json")
+    for kind in ("box", "mask"):
+        figures = [metrics[f"{kind}_{name}"] for name in FIGURES]
+        assert figures == pytest.approx(reference(coco, found, kind), abs=1e-6)
