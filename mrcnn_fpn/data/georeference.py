@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,7 +22,13 @@ _DEGREES = 9102
 _EARTH_RADIUS, _ECCENTRICITY_SQUARED = 6378137.0, 6.69437999014e-3  # WGS 84
 _MICROMETRES = {
     **dict.fromkeys(["µm", "μm", "um", "\\u00b5m", "micron", "microns"], 1.0),
-    **{"pm": 1e-6, "å": 1e-4, "nm": 1e-3, "mm": 1e3, "cm": 1e4, "m": 1e6, "inch": 25400.0},
+    "pm": 1e-6,
+    "å": 1e-4,
+    "nm": 1e-3,
+    "mm": 1e3,
+    "cm": 1e4,
+    "m": 1e6,
+    "inch": 25400.0,
 }
 _RESOLUTION_UNITS = {2: "inch", 3: "cm", 4: "mm", 5: "um"}
 # Cameras and editors write these dots per inch whatever the picture shows.
@@ -101,9 +109,9 @@ class Georeference:
 
 def read_georeference(path: str | os.PathLike[str]) -> Georeference | None:
     """The georeference of a GeoTIFF; None for any other image."""
-    if not is_tiff(path):
-        return None
-    with tifffile.TiffFile(path) as file:
+    with _opened(path) as file:
+        if file is None:
+            return None
         page = file.pages.first
         scale, ties, matrix = (page.tags.valueof(tag) for tag in (_SCALE, _TIEPOINTS, _MATRIX))
         if matrix is not None:
@@ -131,9 +139,9 @@ def read_georeference(path: str | os.PathLike[str]) -> Georeference | None:
 
 def read_pixel_size(path: str | os.PathLike[str]) -> tuple[float, float] | None:
     """An upright pixel's (width, height) in micrometres, if the file is a calibrated TIFF."""
-    if not is_tiff(path):
-        return None
-    with tifffile.TiffFile(path) as file:
+    with _opened(path) as file:
+        if file is None:
+            return None
         size = _stored_pixel_size(file)
         turned = file.pages.first.tags.valueof(_ORIENTATION, 1) > 4
     if size is None or not all(0 < side < np.inf for side in size):
@@ -154,9 +162,18 @@ def geo_tags(place: Georeference) -> list[tuple[Any, ...]]:
     return [(_MATRIX, "d", 16, matrix.ravel().tolist(), True), *keys]
 
 
-def is_tiff(path: str | os.PathLike[str]) -> bool:
-    with open(path, "rb") as stream:
-        return stream.read(4) in SIGNATURES
+@contextmanager
+def _opened(path: str | os.PathLike[str]) -> Iterator[tifffile.TiffFile | None]:
+    """The open file, or None if it is not a TIFF."""
+    try:
+        with open(path, "rb") as stream:
+            is_tiff = stream.read(4) in SIGNATURES
+        with tifffile.TiffFile(path) if is_tiff else nullcontext() as file:
+            yield file
+    except DataError:
+        raise
+    except Exception as error:  # Damaged tags fail in many ways.
+        raise DataError(f"Cannot read the scale or place of {os.fspath(path)}: {error}.") from error
 
 
 def _stored_pixel_size(file: tifffile.TiffFile) -> tuple[float, float] | None:

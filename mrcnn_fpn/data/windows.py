@@ -10,7 +10,7 @@ import numpy as np
 import tifffile
 
 from mrcnn_fpn.data import tiff
-from mrcnn_fpn.data.bands import is_alpha
+from mrcnn_fpn.data.bands import ends_in_alpha
 from mrcnn_fpn.data.images import read_image
 from mrcnn_fpn.errors import DataError
 
@@ -20,6 +20,7 @@ WINDOWED_PIXELS = 2**24
 MAX_WINDOWED_PIXELS = 2**38
 _MAX_SEGMENT_BYTES = 2**28
 _CACHE_BYTES = 2**26
+_THINNING_BLOCK = 2048
 _NO_DATA = 42113
 
 
@@ -49,7 +50,7 @@ class TiffWindows:
         self._planes = len(self._offsets) // (self._grid[0] * across)
         self._cache: OrderedDict[int, np.ndarray] = OrderedDict()
         self._lock = threading.Lock()
-        if any(page.extrasamples[-1:]) and is_alpha(sample_windows(self)[..., -1]):
+        if any(page.extrasamples[-1:]) and ends_in_alpha(sample_windows(self)):
             self.shape = (*self.shape[:2], self.shape[2] - 1)
 
     def __getitem__(self, window: tuple[slice, slice]) -> np.ndarray:
@@ -142,6 +143,7 @@ def open_image(path: str | os.PathLike[str], min_pixels: int = WINDOWED_PIXELS) 
         with tifffile.TiffFile(path) as file:
             image = tiff.Tiff(file)
             if min_pixels < image.shape[0] * image.shape[1] and _allows_windows(image):
+                image.require_whole()
                 return TiffWindows(path, image)
     except Exception:  # `read_image` reads the other formats, and says what is wrong with a file.
         pass
@@ -155,6 +157,17 @@ def sample_windows(image: Raster, count: int = 8, side: int = 32) -> np.ndarray:
         for length in image.shape[:2]
     )
     return np.vstack([np.hstack([image[y : y + side, x : x + side] for x in lefts]) for y in tops])
+
+
+def thin_out(image: Raster, step: int) -> np.ndarray:
+    """Every `step`-th pixel of every `step`-th row, read a block at a time."""
+    side = -(-_THINNING_BLOCK // step) * step
+    tops, lefts = (range(0, length, side) for length in image.shape[:2])
+
+    def block(y: int, x: int) -> np.ndarray:
+        return image[y : y + side, x : x + side][::step, ::step].copy()
+
+    return np.vstack([np.hstack([block(y, x) for x in lefts]) for y in tops])
 
 
 def _segment_shape(page: tifffile.TiffPage) -> tuple[int, int]:

@@ -39,7 +39,7 @@ def test_windows_equal_slices_of_the_whole_image(tmp_path, layout):
 
 
 def test_alpha_is_dropped_from_a_window_that_is_wholly_clear(tmp_path):
-    pixels = np.full((128, 128, 4), 255, np.uint8)
+    pixels = np.full((128, 128, 4), (10, 20, 30, 255), np.uint8)
     pixels[:64, :64] = 0
     tifffile.imwrite(tmp_path / "a.tif", pixels, tile=(32, 32))
     assert open_image(tmp_path / "a.tif", min_pixels=0)[:32, :32].shape == (32, 32, 3)
