@@ -207,7 +207,9 @@ class _Outputs:
         if self._add_to_film is None:
             rate = video.video_info(frame.job.source.path).rate
             path = self._film.enter_context(self.folder.writing(file, frame.job.key))
-            self._add_to_film = self._film.enter_context(video.video_writer(path, rate))
+            self._add_to_film = self._film.enter_context(
+                video.video_writer(path, rate, result.shape)
+            )
         self._add_to_film(draw_instances(frame.image, result))
 
 

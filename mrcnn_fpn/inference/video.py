@@ -60,22 +60,19 @@ def read_frames(path: str | os.PathLike[str]) -> Iterator[tuple[float, np.ndarra
 
 @contextmanager
 def video_writer(
-    path: str | os.PathLike[str], rate: Fraction
+    path: str | os.PathLike[str], rate: Fraction, shape: tuple[int, int]
 ) -> Iterator[Callable[[np.ndarray], None]]:
     """Yield a function that adds an [H, W, 3] uint8 frame to an H.264 MP4 file."""
     av = _pyav(path)
     with atomic_path(path) as scratch, scratch.open("wb") as file, av.open(file, "w", "mp4") as out:
-        stream = out.add_stream("h264", rate.limit_denominator(1001), {"preset": "veryfast"})
-        sized = False
+        height, width = (side + side % 2 for side in shape)  # Players need even sides.
+        stream = out.add_stream(
+            "h264", rate.limit_denominator(1001), {"preset": "veryfast"}, width=width, height=height
+        )
 
         def add(pixels: np.ndarray) -> None:
-            nonlocal sized
-            # Players need even sides.
-            padding = [(0, pixels.shape[0] % 2), (0, pixels.shape[1] % 2), (0, 0)]
-            frame = av.VideoFrame.from_ndarray(np.pad(pixels, padding, "edge"), format="rgb24")
-            if not sized:
-                stream.width, stream.height, sized = frame.width, frame.height, True
-            out.mux(stream.encode(frame))
+            even = np.pad(pixels, [(0, pixels.shape[0] % 2), (0, pixels.shape[1] % 2), (0, 0)])
+            out.mux(stream.encode(av.VideoFrame.from_ndarray(even, format="rgb24")))
 
         yield add
         out.mux(stream.encode())

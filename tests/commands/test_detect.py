@@ -231,8 +231,9 @@ def test_labels_from_a_model_without_masks_are_refused_before_any_work(model):
 def film(path, frames, rotation=0, **options):
     """A lossless video at 10 frames a second, in which frame n shows n squares."""
     av = pytest.importorskip("av")
+    codec, layout = ("png", "rgb24") if path.endswith(".mov") else ("ffv1", "bgr0")
     with av.open(path, "w", options=options) as file:
-        stream = file.add_stream("png", Fraction(10), width=96, height=32, pix_fmt="rgb24")
+        stream = file.add_stream(codec, Fraction(10), width=96, height=32, pix_fmt=layout)
         if rotation:
             stream.set_display_rotation(rotation)
         for count in range(frames):
