@@ -99,8 +99,11 @@ class AnnotatedDataset(Dataset):
         return self._instances(entry, self.source_class_ids[self.image_info[image_id]["source"]])
 
     def load_mask(self, image_id: int) -> tuple[np.ndarray, np.ndarray]:
-        """Full-size masks, for Matterport's scripts. An object with only a box is that box."""
-        found = self.load_instances(image_id)
+        """Full-size masks, for Matterport's scripts. An object with only a box is that box.
+
+        Regions marked to be ignored have no class, and so are in `load_instances` only.
+        """
+        found = self._instances(self._entries[image_id])
         masks = [
             mask or Box(tuple(box)).fill(found.shape)
             for mask, box in zip(found.masks, found.boxes.tolist(), strict=True)
@@ -161,6 +164,9 @@ class AnnotatedDataset(Dataset):
                 rows += [(bounds, index, True, mask, None) for index in classes[1:]]
             else:
                 rows.append((bounds, self._index[item.name], item.crowd, mask, item.area))
+        if repeats := len(rows) - len({(*row[:3], row[3] and row[3].area) for row in rows}):
+            message = f"{repeats} object(s) repeat another exactly, and both are kept"
+            self.problems.add(Problem(entry.name, None, message))
         boxes, class_ids, crowd, masks, areas = zip(*rows, strict=True) if rows else [()] * 5
         return Instances(
             size,

@@ -3,15 +3,15 @@
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from mrcnn_fpn.data.dataset import UNNAMED
-from mrcnn_fpn.data.geometry import Box, Shape, Size
+from mrcnn_fpn.data.geometry import Box, Shape, Size, joined
 from mrcnn_fpn.errors import DataError
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Annotation:
     """One labelled object.
 
@@ -20,6 +20,7 @@ class Annotation:
         shape: A word such as "point" stands in for a shape that has no area.
         label: How to find it in its file, for messages.
         box, area: As the file declares them beside a mask.
+        attributes: Where the class is one of these, until it is known which.
     """
 
     name: str | None
@@ -28,6 +29,7 @@ class Annotation:
     crowd: bool = False
     box: Box | None = None
     area: float | None = None
+    attributes: dict[str, Any] | None = None
 
 
 @dataclass(slots=True)
@@ -50,7 +52,9 @@ class Entry:
 
     @property
     def name(self) -> str:
-        return self.image if isinstance(self.image, str) else self.files[0]
+        if isinstance(self.image, str):
+            return self.image
+        return f"{self.files[0]} ({self.id})" if self.id else self.files[0]
 
 
 @dataclass
@@ -58,25 +62,44 @@ class Source:
     """What a reader found in one file, or in one folder of files.
 
     Attributes:
-        classes: The classes declared, in order, each with the file's id for it or None. Objects
-            that are read later must keep to these; other objects' classes need not be declared.
+        classes: The classes declared, in order, each with the file's id for it or None.
         has_masks: Whether any object that is read later is more than a box.
+        names: The classes of objects that are read later, if they are not declared.
         per_image: Each file holds one image's labels, so its name says nothing about splits.
+        predicted: A model wrote it.
+        split: The split that all of it is, when that was asked for by its path.
     """
 
     format: str
     entries: list[Entry]
     classes: dict[str, Any] = field(default_factory=dict)
     has_masks: bool = False
+    names: set[str] = field(default_factory=set)
     per_image: bool = False
+    predicted: bool = False
+    split: str | None = None
 
 
 def class_name(value: Any) -> str:
     """A label as typed, without the differences that nobody can see."""
     if isinstance(value, dict | list):
-        raise DataError(f"a class name must be text, not {value!r:.40}")
+        raise DataError(f"a class name must be text, not a {type(value).__name__}")
     text = "" if value is None else " ".join(str(value).split())
     return unicodedata.normalize("NFC", text) or UNNAMED
+
+
+def grouped(objects: Sequence[Annotation], groups: Sequence[Any]) -> list[Annotation]:
+    """Join the shapes that share a class and a group other than None into one object."""
+    members: dict[Any, list[Annotation]] = {}
+    for index, (item, group) in enumerate(zip(objects, groups, strict=True)):
+        alone = group in (None, "") or isinstance(item.shape, str)
+        members.setdefault(index if alone else (item.name, str(group)), []).append(item)
+    return [
+        replace(parts[0], shape=joined([p.shape for p in parts if not isinstance(p.shape, str)]))
+        if len(parts) > 1
+        else parts[0]
+        for parts in members.values()
+    ]
 
 
 def declared_size(height: Any, width: Any) -> Size | None:

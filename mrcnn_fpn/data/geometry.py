@@ -92,12 +92,17 @@ class Box:
 
 
 class Polygon:
-    """An outline and its holes, each [N, (x, y)] or flat. It is filled as COCO's tools fill it."""
+    """An outline, [N, (x, y)] or flat. It is filled exactly as COCO's own tools fill it."""
 
-    __slots__ = ("holes", "outline")
+    __slots__ = ("outline",)
 
-    def __init__(self, outline: Any, holes: Sequence[Any] = ()) -> None:
-        self.outline, self.holes = _ring(outline), [_ring(hole) for hole in holes]
+    def __init__(self, points: Any) -> None:
+        ring = numbers(points)
+        if ring.size % 2 or (ring.size and ring.shape[1:] not in ((), (2,))):
+            raise DataError("its polygon is not a list of x, y pairs")
+        if ring.size > 2 * MAX_VERTICES:
+            raise DataError(f"{ring.size // 2:,} vertices is over the limit of {MAX_VERTICES:,}")
+        self.outline = ring.reshape(-1, 2)
 
     def bounds(self, size: Size) -> Bounds:
         if len(self.outline) < 3:
@@ -106,13 +111,17 @@ class Polygon:
         return y1, x1, y2, x2
 
     def fill(self, size: Size) -> BoxMask:
-        mask = _fill_ring(self.outline, size)
-        for ring in self.holes:
-            hole = _fill_ring(ring, size)
-            shift = hole.top - mask.top, hole.left - mask.left
-            placed = _crop(hole.pixels, *shift, (mask.pixels.shape[0], mask.pixels.shape[1]))
-            mask.pixels[placed.window] &= ~placed.pixels
-        return BoxMask.tight(mask.pixels, mask.top, mask.left) if self.holes else mask
+        # pycocotools walks along the whole outline, so what lies far outside is cut away first.
+        ring, reach = self.outline, 2 * max(size)
+        if ring.size and np.abs(ring).max() > reach:
+            for axis, sign in ((0, 1), (0, -1), (1, 1), (1, -1)):
+                ring = _cut(ring, sign * ring[:, axis] - reach)
+        if len(ring) < 3:
+            return _NOTHING
+        if len(ring) * reach * 2 > MAX_OUTLINE < np.abs(np.diff(ring, axis=0)).max(axis=1).sum():
+            raise DataError(f"its outline is longer than the limit of {MAX_OUTLINE:,} pixels")
+        encoded = coco_mask.frPyObjects([ring.ravel().tolist()], *size)[0]
+        return mask_from_counts(decode_counts(encoded["counts"]), size[0])
 
 
 class Ellipse:
@@ -204,6 +213,25 @@ class Parts:
         return BoxMask(top, left, pixels)
 
 
+@dataclass(frozen=True, slots=True)
+class Without:
+    """A shape with holes in it."""
+
+    shape: Shape
+    holes: Sequence[Shape]
+
+    def bounds(self, size: Size) -> Bounds:
+        return self.shape.bounds(size)
+
+    def fill(self, size: Size) -> BoxMask:
+        mask = self.shape.fill(size)
+        pixels = mask.pixels.copy()
+        for hole in (shape.fill(size) for shape in self.holes):
+            inner = _crop(hole.pixels, hole.top - mask.top, hole.left - mask.left, pixels.shape)
+            pixels[inner.window] &= ~inner.pixels
+        return BoxMask.tight(pixels, mask.top, mask.left)
+
+
 def joined(parts: Sequence[Shape]) -> Shape:
     """One shape from an object's parts. A box drawn around outlines adds nothing to them."""
     outlines = [part for part in parts if not isinstance(part, Box)]
@@ -221,29 +249,6 @@ def _crop(pixels: np.ndarray, top: int, left: int, size: Size) -> BoxMask:
     rows = slice(max(-top, 0), max(size[0] - top, 0))
     columns = slice(max(-left, 0), max(size[1] - left, 0))
     return BoxMask.tight(pixels[rows, columns], max(top, 0), max(left, 0))
-
-
-def _ring(points: Any) -> np.ndarray:
-    ring = numbers(points)
-    if ring.size % 2 or (ring.size and ring.shape[1:] not in ((), (2,))):
-        raise DataError("its polygon is not a list of x, y pairs")
-    if ring.size > 2 * MAX_VERTICES:
-        raise DataError(f"its {ring.size // 2:,} vertices are over the limit of {MAX_VERTICES:,}")
-    return ring.reshape(-1, 2)
-
-
-def _fill_ring(ring: np.ndarray, size: Size) -> BoxMask:
-    # pycocotools walks along the whole outline, so what lies far outside is cut away first.
-    reach = 2 * max(size)
-    if ring.size and np.abs(ring).max() > reach:
-        for axis, sign in ((0, 1), (0, -1), (1, 1), (1, -1)):
-            ring = _cut(ring, sign * ring[:, axis] - reach)
-    if len(ring) < 3:
-        return _NOTHING
-    if len(ring) * reach * 2 > MAX_OUTLINE < np.abs(np.diff(ring, axis=0)).max(axis=1).sum():
-        raise DataError(f"its outline is longer than the limit of {MAX_OUTLINE:,} pixels")
-    encoded = coco_mask.frPyObjects([ring.ravel().tolist()], *size)[0]
-    return mask_from_counts(decode_counts(encoded["counts"]), size[0])
 
 
 def _cut(ring: np.ndarray, beyond: np.ndarray) -> np.ndarray:

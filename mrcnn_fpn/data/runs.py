@@ -47,3 +47,9 @@ def mask_from_counts(counts: np.ndarray, height: int) -> BoxMask:
     inside[-1] = rows * columns
     flat = np.repeat(np.arange(len(inside) - 1) % 2 == 1, inside[1:] - inside[:-1])
     return BoxMask(top, left, np.ascontiguousarray(flat.reshape(columns, rows).T))
+
+
+def mask_from_rows(counts: np.ndarray, width: int) -> BoxMask:
+    """As `mask_from_counts`, for runs that go row by row."""
+    turned = mask_from_counts(counts, width)
+    return BoxMask(turned.left, turned.top, np.ascontiguousarray(turned.pixels.T))

@@ -95,9 +95,7 @@ class View(Dataset):
 
     def labelled_classes(self, image_id: int) -> np.ndarray:
         theirs = self.parent.labelled_classes(self._ids[image_id])
-        labelled = np.ones(self.num_classes, bool)
-        # A class that the parent has never heard of is absent from it, not unlabelled in it.
-        labelled[self._index] = False
+        labelled = np.zeros(self.num_classes, bool)
         labelled[self._index[theirs]] = True
         return labelled
 

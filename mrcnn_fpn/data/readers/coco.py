@@ -8,6 +8,7 @@ from typing import Any
 from mrcnn_fpn.data.annotated import CHECKED_ON_OPENING
 from mrcnn_fpn.data.annotations import Annotation, Entry, Source, blame, class_name, declared_size
 from mrcnn_fpn.data.geometry import Box, Polygon, Runs, Shape, Size, joined
+from mrcnn_fpn.data.problems import Problem
 from mrcnn_fpn.data.readers.folder import Folder
 from mrcnn_fpn.errors import DataError
 
@@ -15,37 +16,49 @@ _BACKGROUNDS = ("background", "_background_", "__background__", "bg")
 
 
 def recognises(document: Any) -> bool:
-    return isinstance(document, dict) and "images" in document and "categories" in document
+    return isinstance(document, dict) and "images" in document and not _is_other_task(document)
+
+
+def _is_other_task(document: dict[str, Any]) -> bool:
+    """Captions, or the list of a test set's images."""
+    records = document.get("annotations")
+    first = records[0] if isinstance(records, list) and records else {}
+    return records is None or (isinstance(first, dict) and "caption" in first)
 
 
 def read(document: dict[str, Any], file: str, folder: Folder) -> Source:
     # Ids are compared as text, since converters write 7 in one place and "7" in another.
-    records: dict[str, list[dict[str, Any]]] = {_key(i["id"]): [] for i in document["images"]}
-    if len(records) < len(document["images"]):
-        seen: set[str] = set()
-        twice = next(i for i in document["images"] if _key(i["id"]) in seen or seen.add(_key(i["id"])))  # type: ignore[func-returns-value]
-        raise DataError(f"two images have the id {twice['id']!r}")
-    used, has_masks = set(), False
+    records: dict[str, list[dict[str, Any]]] = {}
+    for image in document["images"]:
+        if _key(image["id"]) in records:
+            raise DataError(f"two images have the id {image['id']!r}")
+        records[_key(image["id"])] = []
+    used, has_masks, predicted = set(), False, bool(document["annotations"])
     for record in document["annotations"]:
         mine = records.get(_key(record["image_id"]))
+        if "segments_info" in record:
+            raise DataError("it is in COCO's panoptic format. Convert it to the instances format")
         if mine is None:
-            with folder.reading(file, _label(record)):
-                raise DataError(f"its image_id {record['image_id']!r} is not in `images`")
+            message = f"its image_id {record['image_id']!r} is not in `images`"
+            if not folder.options.skip_bad:
+                raise DataError(f"{_label(record)}: {message}")
+            folder.problems.add(Problem(file, _label(record), f"dropped: {message}", dropped=1))
             continue
         mine.append(record)
         used.add(record["category_id"])
         has_masks = has_masks or any(record.get("segmentation") or ())
+        predicted = predicted and "score" in record
     names, classes = _categories(document["categories"], {_key(each) for each in used})
-    entries = []
+    entries, files = [], (file,)
     for image in document["images"]:
-        with folder.reading(file):
+        with folder.reading(file, f"image {image['id']}"):
             name = image.get("file_name") or image.get("coco_url") or image["file_name"]
             size = declared_size(image.get("height"), image.get("width"))
             objects = partial(_objects, records[_key(image["id"])], names)
-            read_now = len(records) <= CHECKED_ON_OPENING
+            now = len(records) <= CHECKED_ON_OPENING
             path = folder.image(name, file)
-            entries.append(Entry(path, (file,), objects() if read_now else objects, size, image["id"]))
-    return Source("coco", entries, classes, has_masks)
+            entries.append(Entry(path, files, objects() if now else objects, size, image["id"]))
+    return Source("coco", entries, classes, has_masks, predicted=predicted)
 
 
 def _key(value: Any) -> str:

@@ -1,12 +1,15 @@
 """Parsing annotation files, within limits."""
 
+import base64
 import csv
 import io
 import json
+import re
 from array import array
 from typing import Any
 from xml.etree.ElementTree import Element, ParseError
 
+import yaml
 from defusedxml import DefusedXmlException, ElementTree
 
 from mrcnn_fpn.errors import DataError
@@ -47,10 +50,39 @@ def read_xml(path: str) -> Element:
         raise DataError(f"it is not valid XML: {error}") from error
 
 
-def read_rows(text: str, delimiter: str) -> list[list[str]]:
+def read_yaml(path: str) -> dict[str, Any]:
+    """A mapping whose scalars are all text, so that a class named "no" or "1.0" keeps its name."""
+    try:
+        document = yaml.load(read_text(path), yaml.BaseLoader)
+    except yaml.YAMLError as error:
+        raise DataError(f"it is not valid YAML: {' '.join(str(error).split())}") from error
+    return document if isinstance(document, dict) else {}
+
+
+def read_table(text: str, column: str) -> list[tuple[int, dict[str, str]]]:
+    """Numbered rows under the header that has `column`, as a spreadsheet may have saved them."""
+    header = re.search(rf"""(.?)["' ]*{column.replace("_", "[_ ]")}["' ]*(.?)""", text, re.I)
+    delimiter = next((c for c in header.groups() if c and c in ",;\t|"), ",") if header else ","
     # One cell holds a whole polygon, which can pass the module's default limit.
     csv.field_size_limit(max(csv.field_size_limit(), min(len(text), 2**31 - 1)))
+    stream = io.StringIO(text, newline="")
+    keys: list[str] = []
+    rows = []
     try:
-        return list(csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, strict=True))
+        for line, cells in enumerate(
+            csv.reader(stream, delimiter=delimiter, skipinitialspace=True), 1
+        ):
+            cells = [cell.strip() for cell in cells]
+            names = [cell.lstrip("#").lower().replace(" ", "_") for cell in cells]
+            if column in names:
+                keys = names
+            elif keys and any(cells):
+                rows.append((line, dict(zip(keys, cells, strict=False))))
     except csv.Error as error:
         raise DataError(f"it is not valid CSV: {error}") from error
+    return rows
+
+
+def decode_base64(text: str) -> bytes:
+    """An embedded file, with or without a "data:" prefix."""
+    return base64.b64decode(text.rpartition(",")[2])

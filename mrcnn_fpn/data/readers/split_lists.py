@@ -8,7 +8,7 @@ from mrcnn_fpn.data.annotations import Entry, blame
 from mrcnn_fpn.data.images import IMAGE_SUFFIXES
 from mrcnn_fpn.data.readers.documents import read_text
 from mrcnn_fpn.data.readers.folder import Folder
-from mrcnn_fpn.data.readers.layout import SPLITS, folded, stem
+from mrcnn_fpn.data.readers.layout import SPLITS, folded, shared_tail, stem
 from mrcnn_fpn.errors import DataError
 
 
@@ -22,10 +22,10 @@ def assign_splits(entries: Sequence[Entry], folder: Folder) -> None:
     for file in sorted(lists, key=lambda p: order.index(SPLITS[folded(stem(p))])):
         split = SPLITS[folded(stem(file))]
         members = listed(entries, file, folder)
-        if split == "val" and members and all(entry.split == "train" for entry in members):
-            if len(members) == sum(entry.split == "train" for entry in entries):
-                folder.note(file, "not used: it lists the training images again")
-                continue
+        training = [entry for entry in entries if entry.split == "train"]
+        if split != "train" and training and set(map(id, training)) == set(map(id, members)):
+            folder.note(file, "not used: it lists the training images again")
+            continue
         for entry in members:
             entry.split = split
 
@@ -42,11 +42,9 @@ def listed(entries: Sequence[Entry], file: str, folder: Folder) -> list[Entry]:
         *folders, name = folded(line).replace("\\", "/").split("/")
         if name not in by_stem and os.path.splitext(name)[1] in IMAGE_SUFFIXES:
             name = stem(name)
-        fits = [
-            (len(os.path.commonprefix([folded(e.name).split(os.sep)[-2::-1], folders[::-1]])), e)
-            for e in by_stem.get(name, ())
-        ]
-        best = [entry for fit, entry in fits if fit == max(fit for fit, _ in fits)]
+        named = by_stem.get(name, [])
+        fits = [shared_tail(folded(entry.name).split(os.sep)[:-1], folders) for entry in named]
+        best = [entry for entry, fit in zip(named, fits, strict=True) if fit == max(fits)]
         if len(best) > 1:
             raise DataError(f"{file}: {line!r} could mean {best[0].name} or {best[1].name}.")
         if best:
