@@ -35,16 +35,19 @@ class Job:
 
 
 def output_file(source: Source, kind: str, frame: int = 0) -> str | None:
-    """The file that a format gives one image or frame; None if it only has rows in a table."""
+    """The file that a format gives one image or frame; None if it only has rows in a table.
+
+    No image gets its input's own name, or programs that find a dataset's images by name would
+    take it for the input.
+    """
     stem = f"{source.stem}/{frame:06d}" if source.is_video else source.stem
     if kind == "picture":
-        # Not the input's own name: programs that find a dataset's images by name would take it.
         is_photo = source.path.suffix.lower() in (".jpg", ".jpeg")
         suffix = "mp4" if source.is_video else "jpg" if is_photo else "png"
         return f"pictures/{source.stem}_detected.{suffix}"
     if kind == "coco":  # A dataset needs its images as files.
         return f"frames/{stem}.jpg" if source.is_video else None
-    return {"geojson": f"geojson/{stem}.geojson", "labels": f"labels/{stem}.tif"}.get(kind)
+    return {"geojson": f"geojson/{stem}.geojson", "labels": f"labels/{stem}_labels.tif"}.get(kind)
 
 
 class ResultsFolder:

@@ -83,7 +83,9 @@ def _detect_tiles(
 
 
 def _is_blank(pixels: np.ndarray) -> bool:
-    return not pixels.any() or (pixels.dtype.kind == "f" and bool(np.isnan(pixels).all()))
+    if pixels.dtype.kind != "u":
+        pixels = np.nan_to_num(intensity._unit_values(pixels), copy=False)
+    return not pixels.any()
 
 
 def _whole(image: Raster) -> np.ndarray:

@@ -82,6 +82,21 @@ def test_default_formats_are_a_dataset_tables_and_pictures(model):
         np.testing.assert_array_equal(masks.any(axis=2), dataset.load_image(image_id)[..., 0] > 0)
 
 
+@pytest.mark.parametrize("path", ["out/detections.json", "out/geojson", "out/labels"])
+def test_each_format_loads_back_beside_the_true_image(model, path):
+    save("in/a.tif", 3)
+    detect("in", *ALL_FORMATS)
+    if not path.endswith(".json"):
+        shutil.copytree("in", "again/images")
+        shutil.copytree(path, Path("again", Path(path).name))
+        path = "again"
+    dataset = mrcnn_fpn.load_dataset(path)
+    masks, _ = dataset.load_mask(0)
+    np.testing.assert_array_equal(dataset.load_image(0)[..., 0], squares(3))
+    np.testing.assert_array_equal(masks.sum(axis=2) * CELL, squares(3))
+    assert masks.shape[2] == 3
+
+
 def test_unreadable_inputs_are_named_and_cost_no_other_results(model, caplog):
     save("in/a.png", 1)
     Path("in/b.png").write_bytes(Path("in/a.png").read_bytes()[:60])
@@ -142,7 +157,11 @@ def test_only_what_changed_is_detected_again(model):
 
     save("in/b.png", 4)
     detect("in", "--format", "labels")
-    assert (model.calls, counts()["b.png"], tifffile.imread("out/labels/b.tif").max()) == (3, 4, 4)
+    assert (model.calls, counts()["b.png"], tifffile.imread("out/labels/b_labels.tif").max()) == (
+        3,
+        4,
+        4,
+    )
     assert "geojson/b.geojson" not in files()
 
     Path("model.safetensors").write_bytes(b"other weights")
@@ -167,6 +186,7 @@ def test_results_of_another_model_are_not_lost_without_leave(model):
 
 def test_inputs_are_never_overwritten(model):
     save("data/labels/a.tif", 1)
+    save("data/labels/a_labels.tif", 1)
     before = files("data")
     with pytest.raises(DataError, match="is an input"):
         detect("data/labels", *ALL_FORMATS, "--overwrite", out="data")
@@ -176,7 +196,7 @@ def test_inputs_are_never_overwritten(model):
 def test_results_among_the_inputs_are_not_taken_for_inputs(model):
     save("data/images/a.png", 1)
     save("data/masks/a.png", 1)
-    for words, out in [("data", "data"), ("data", "data/out"), ("data/**/a.tif", "none")]:
+    for words, out in [("data", "data"), ("data", "data/out"), ("data/**/*.tif", "none")]:
         if out == "none":
             with pytest.raises(DataError, match="matches no image"):
                 detect(words, out=out)
@@ -188,8 +208,8 @@ def test_results_among_the_inputs_are_not_taken_for_inputs(model):
 
 def test_files_that_were_edited_or_are_someone_elses_are_kept(model):
     save("a.png", 1)
-    save("truth/labels/a.tif", 5)
-    with pytest.raises(DataError, match=r"a\.tif was written or edited"):
+    save("truth/labels/a_labels.tif", 5)
+    with pytest.raises(DataError, match=r"a_labels\.tif was written or edited"):
         detect("a.png", "--format", "labels", out="truth")
 
     detect("a.png")

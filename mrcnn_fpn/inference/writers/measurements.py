@@ -8,6 +8,7 @@ import numpy as np
 
 from mrcnn_fpn.data.bands import as_bands
 from mrcnn_fpn.data.georeference import Georeference, read_georeference, read_pixel_size
+from mrcnn_fpn.data.intensity import _unit_values
 from mrcnn_fpn.data.masks import BoxMask
 from mrcnn_fpn.data.windows import Raster, TiffWindows, open_image
 from mrcnn_fpn.errors import DataError
@@ -151,8 +152,7 @@ def _mean_bands(result: Result, image: Raster) -> np.ndarray:
         if values.dtype.kind == "u":
             known: Any = len(values)
         else:
-            is_int = values.dtype.kind == "i"
-            valid = values != np.iinfo(values.dtype).min if is_int else np.isfinite(values)
+            valid = np.isfinite(_unit_values(values))
             values, known = np.where(valid, values, 0), valid.sum(axis=0)
         np.divide(values.sum(axis=0, dtype=float), known, out=means[index], where=known > 0)
     return means
