@@ -11,12 +11,13 @@ from mrcnn_fpn.errors import DataError
 
 FORMATS = ("coco", "geojson", "labels", "csv", "picture")
 DEFAULT_FORMATS = ("coco", "csv", "picture")
+_WEIGHTS_SUFFIXES = (".safetensors", ".xml", ".bin")
 
 log = logging.getLogger("mrcnn_fpn")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a model file, or the name of known weights")
+    parser.add_argument("model", metavar="MODEL", help="a saved model")
     parser.add_argument(
         "inputs", metavar="INPUT", nargs="+", help="an image, video, folder or quoted pattern"
     )
@@ -54,10 +55,14 @@ def run(args: argparse.Namespace) -> int:
     for problem in problems:
         log.error("%s", problem)
 
+    from mrcnn_fpn.commands.framework import load_framework
     from mrcnn_fpn.inference.batch import detect_files
 
+    load_framework()
     origin = _origin(args.model, settings)
     model = mrcnn_fpn.load_model(args.model, **settings)
+    if not model.names_known:
+        log.warning("The weights name no classes. To name them, pass --set CLASS_NAMES=[...].")
     summary = detect_files(
         model,
         sources,
@@ -82,9 +87,11 @@ def _origin(model: str, settings: dict[str, Any]) -> dict[str, Any]:
     from mrcnn_fpn.inference.record import file_stamp
 
     path = Path(model).expanduser()
-    files = [file for file in sorted(path.iterdir()) if file.is_file()] if path.is_dir() else [path]
+    files = [path]
+    if path.is_dir():  # A run's folder or an export; whatever else it holds may change.
+        files = [file for file in sorted(path.iterdir()) if file.suffix in _WEIGHTS_SUFFIXES]
     return {
-        "model": [path.name, *file_stamp(files)] if path.exists() else model,
+        "model": file_stamp(files) if path.exists() else model,
         "settings": repr(sorted(settings.items())),
         "version": __version__,
     }

@@ -15,6 +15,7 @@ from PIL import Image
 
 import mrcnn_fpn
 from mrcnn_fpn.commands import detect as command
+from mrcnn_fpn.commands import framework
 from mrcnn_fpn.errors import ConfigError, DataError
 from mrcnn_fpn.inference import video
 from mrcnn_fpn.inference.record import Record
@@ -27,6 +28,7 @@ ALL_FORMATS = [word for kind in command.FORMATS for word in ("--format", kind)]
 def model(tmp_path, monkeypatch):
     model = PatchModel()
     monkeypatch.setitem(vars(mrcnn_fpn), "load_model", lambda path, **settings: model)
+    monkeypatch.setattr(framework, "load_framework", lambda: None)
     monkeypatch.chdir(tmp_path)
     Path("model.safetensors").write_bytes(b"weights")
     return model
