@@ -62,7 +62,9 @@ class SourceCache:
         self._scratch = _Scratch()
         # A user's own class may share a file handle between calls. Setting WORKERS vouches for it.
         self._turns: AbstractContextManager[object] = (
-            nullcontext() if _is_built_in(dataset) or config.WORKERS else threading.Lock()
+            nullcontext()
+            if _is_built_in(dataset) or config.WORKERS is not None
+            else threading.Lock()
         )
 
     def __getitem__(self, image_id: int) -> Source:

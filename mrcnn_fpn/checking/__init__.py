@@ -1,0 +1,1 @@
+"""What `mrcnn-fpn check` finds out about a dataset before any training."""
