@@ -1,4 +1,8 @@
-"""Feature maps as pictures. Each function takes what `model.activations(image)` returns."""
+"""Feature maps as pictures.
+
+Each function takes what `model.activations(image, names)` returns, or the model itself and the
+image, and then asks for the maps that it needs.
+"""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -26,7 +30,7 @@ class _Panel(NamedTuple):
 
 
 def display_pyramid(
-    activations: Activations,
+    activations: Any,
     image: Any = None,
     *,
     levels: Sequence[str] | None = None,
@@ -44,11 +48,11 @@ def display_pyramid(
         show: "mean" or "magnitude" over the channels; "pca", three principal components as colours
             that mean the same on every P level; or the numbers of channels, one row for each.
     """
-    if not isinstance(activations, Mapping):
-        raise ConfigError("The first argument must be what model.activations(image) returns.")
+    levels = [levels] if isinstance(levels, str) else levels
+    activations = _ask(activations, image, levels)
     if levels is None:
         levels = _names(activations, "P") or list(activations)
-    maps = _maps(activations, [levels] if isinstance(levels, str) else levels)
+    maps = _maps(activations, levels)
     panels = []
     for view in [show] if isinstance(show, str) else np.ravel(show).tolist():
         pyramid = {name: maps[name] for name in _names(maps, "P")} if view == "pca" else {}
@@ -65,18 +69,19 @@ def display_pyramid(
 
 
 def display_merge(
-    activations: Activations,
-    level: int = 3,
+    activations: Any,
     image: Any = None,
+    level: int = 3,
     *,
     show: str | int = "pca",
     cmap: str = "magma",
     ax: Any = None,
 ) -> list[Axes]:
     """Show a level's lateral and top-down terms and their sum on one scale, and then its output."""
-    terms = _maps(activations, [f"lateral{level}", f"top_down{level}"])
+    names, output = [f"lateral{level}", f"top_down{level}"], f"P{level}"
+    activations = _ask(activations, image, [*names, output])
+    terms = _maps(activations, names)
     lateral, top_down = terms.values()
-    output = f"P{level}"
     pictures = _pictures({**terms, "sum": lateral + top_down}, show)
     pictures |= _pictures(_maps(activations, [output]), show)
     titles = f"Lateral, from C{level}", "Top-down", "Their sum", f"{output}, after its 3×3"
@@ -85,21 +90,32 @@ def display_merge(
 
 
 def display_objectness(
-    activations: Activations,
+    activations: Any,
     image: Any = None,
     *,
+    levels: Sequence[int] | None = None,
     overlay: bool = True,
     cols: int | None = None,
     cmap: str = "magma",
     ax: Any = None,
 ) -> list[Axes]:
     """Show on each level the chance, from 0 to 1, that a cell's best anchor holds an object."""
-    maps = _maps(activations, _names(activations, "objectness") or ["objectness2"])
+    names = [f"objectness{level}" for level in levels or range(2, 7)]
+    activations = _ask(activations, image, names)
+    maps = _maps(activations, names if levels else _names(activations, "objectness") or names)
     panels = [
         _Panel(name, f"Objectness on P{name[-1]}, up to {values.max():.2f}", values.max(axis=-1))
         for name, values in maps.items()
     ]
     return _show(panels, activations, image, overlay and image is not None, cols, cmap, ax)
+
+
+def _ask(source: Any, image: Any, names: Sequence[str] | None) -> Activations:
+    if isinstance(source, Mapping):
+        return source
+    if not hasattr(source, "activations") or image is None:
+        raise ConfigError("Pass what model.activations(image) returns, or a model and an image.")
+    return source.activations(image, names)
 
 
 def _show(
@@ -154,7 +170,7 @@ def _maps(activations: Activations, names: Sequence[str]) -> dict[str, np.ndarra
         if name not in activations:
             raise ConfigError(
                 f"The activations hold {', '.join(activations) or 'nothing'}, but not {name}. "
-                "Ask for it with model.activations(image, names)."
+                f"Ask for model.activations(image, {list(names)}), or pass the model itself."
             )
         if np.ndim(activations[name]) != 3:
             raise ConfigError(f"{name} has shape {np.shape(activations[name])}, not [h, w, C].")

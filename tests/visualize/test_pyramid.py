@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -56,9 +58,17 @@ def test_a_coarse_levels_cells_keep_their_stride_over_the_image(maps):
 
 
 def test_a_merge_shows_both_terms_and_their_sum(maps):
-    lateral, top_down, merged, _ = map(shown, visualize.display_merge(maps, 2, show=0))
+    lateral, top_down, merged, _ = map(shown, visualize.display_merge(maps, level=2, show=0))
     assert likeness(merged, lateral + top_down) > 0.99
     assert merged.mean() > lateral.mean() + 0.2
+
+
+def test_a_model_is_asked_for_the_maps_that_are_needed(maps):
+    model = SimpleNamespace(activations=lambda image, names: {name: maps[name] for name in names})
+    assert visualize.display_merge(model, IMAGE, 4)[-1].get_title().startswith("P4")
+    assert len(visualize.display_objectness(model, IMAGE)) == 5
+    with pytest.raises(ConfigError, match="a model and an image"):
+        visualize.display_pyramid(model)
 
 
 def test_objectness_is_the_best_anchors_on_a_fixed_scale(maps):
