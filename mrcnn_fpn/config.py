@@ -42,7 +42,8 @@ class Config:
     WORKERS: int | None = None
 
     # --- The network ---
-    # "resnet18", "resnet34", "resnet50", "resnet101", or a function from an image to C1..C5.
+    # "resnet18", 34, 50, 101 or 152; "tiny", which has no pretrained weights; or a function from
+    # an image to C1..C5.
     BACKBONE: str | Callable[..., Any] = "resnet50"
     # Where training starts unless weights were loaded: "imagenet", a name, a path, or None.
     WEIGHTS: str | None = "imagenet"
@@ -78,6 +79,14 @@ class Config:
     # The network sees (pixel - MEAN_PIXEL) / STD_PIXEL, with pixels from 0 to 255.
     MEAN_PIXEL: Any = np.array([123.7, 116.8, 103.9])
     STD_PIXEL: Any = np.array([58.395, 57.12, 57.375])
+    # Detect in tiles: "auto" does where one pass would be too large, or would shrink objects away.
+    TILING: bool | str = "auto"
+    # A tile's side after resizing. None suits the objects.
+    TILE_SIZE: int | None = None
+    # What `train` saw, for tiling to go by: the least and greatest long side of the images, and
+    # the sides of small and large objects after resizing.
+    TRAINED_IMAGE_SIDES: Sequence[int] | None = None
+    TRAINED_OBJECT_SIZES: Sequence[float] | None = None
 
     # --- Proposals ---
     # The anchor's side on each of P2..P6, and width / height of the anchors at each position.
@@ -85,7 +94,8 @@ class Config:
     RPN_ANCHOR_RATIOS: Sequence[float] = [0.5, 1, 2]
     RPN_ANCHOR_STRIDE: int = 1
     RPN_NMS_THRESHOLD: float = 0.7
-    # Anchors that enter NMS, over all levels. None follows the number of proposals.
+    # Anchors that enter NMS, over all levels (from each, for torchvision's weights). None follows
+    # the number of proposals.
     PRE_NMS_LIMIT: int | None = None
     POST_NMS_ROIS_TRAINING: int = 2000
     # None starts at 1,000 and grows while confident proposals fill the budget.
@@ -144,9 +154,11 @@ class Config:
     LOSS_WEIGHTS: Mapping[str, float] = dict.fromkeys(checks.LOSS_NAMES, 1.0)
     # Layers that train unless `train(layers=...)` names others; see there.
     TRAIN_LAYERS: str = "all"
+    # Stop after this many epochs with no better validation AP, and go back to the best weights.
+    EARLY_STOPPING_PATIENCE: int | None = None
     SEED: int = 0
 
-    # Why `from_dataset` chose each setting.
+    # For each setting that `from_dataset`, weights or training filled in: why.
     reasons: Mapping[str, str] = {}
 
     def __init__(self, **settings: Any) -> None:
@@ -163,6 +175,8 @@ class Config:
             raise ConfigError(f"{name} is derived: set {checks.DERIVED[name]} instead.")
         if name.isupper():
             checks.check_setting(name, value)
+        if name in self.reasons:
+            self.reasons = {other: why for other, why in self.reasons.items() if other != name}
         super().__setattr__(name, value)
 
     @property
@@ -191,17 +205,30 @@ class Config:
         config = cls(**settings)
         choices = choose_settings(dataset, config.explicit(), minutes)
         for name, choice in choices.items():
-            setattr(config, name, choice.value)
-        config.reasons = {name: choice.reason for name, choice in choices.items()}
+            config.fill(name, choice.value, choice.reason)
         config.validate()
         return config
+
+    def fill(self, name: str, value: Any, reason: str) -> None:
+        """Set a value on the user's behalf. It stays open to change, unlike one that they set."""
+        setattr(self, name, value)
+        self.reasons = {**self.reasons, name: reason}
+
+    def unset(self, name: str) -> None:
+        """Take back what `fill` set."""
+        delattr(self, name)
+        self.reasons = {other: why for other, why in self.reasons.items() if other != name}
+
+    def is_fixed(self, name: str) -> bool:
+        """Whether the user set `name`, in a subclass, as a keyword or by assignment."""
+        return name not in self.reasons and name in self._set_by_user()
 
     def to_dict(self) -> dict[str, Any]:
         """Every setting, without the derived ones."""
         return {name: getattr(self, name) for name in checks.RULES}
 
     def explicit(self) -> dict[str, Any]:
-        """The settings given in a subclass, as keywords or by assignment."""
+        """The settings that are not left to their default, whoever set them."""
         return {name: getattr(self, name) for name in self._set_by_user() if name in checks.RULES}
 
     def validate(self) -> None:

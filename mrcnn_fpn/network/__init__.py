@@ -1,1 +1,4 @@
-"""Keras layers and functional graphs. They predict; training and inference build on them."""
+"""Keras layers and the functional graphs made of them."""
+
+# Imported first, so that a missing or outdated framework gets a clear message.
+from mrcnn_fpn import backend  # noqa: F401

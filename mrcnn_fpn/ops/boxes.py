@@ -9,6 +9,8 @@ from mrcnn_fpn.ops.types import Namespace, Tensor
 
 # A box may grow this much in one step (as a logarithm), which keeps `exp` finite.
 MAX_LOG_GROWTH = math.log(1000 / 16)
+# Taken off a box, this puts its ends on its last pixel.
+LAST_PIXEL = np.array([0, 0, 1, 1], np.float32)
 
 
 def box_sides(boxes: Tensor) -> Tensor:
@@ -74,3 +76,13 @@ def decode_boxes(
     centre = boxes[..., :2] + sides * (0.5 + deltas[..., :2])
     half = sides * xp.exp(xp.minimum(deltas[..., 2:], max_log_growth)) / 2
     return xp.concatenate([centre - half, centre + half], axis=-1)
+
+
+def unit_boxes(boxes: Tensor, shape: Tensor, xp: Namespace = np) -> Tensor:
+    """Pixels to Matterport's normalised boxes, in which 0 and 1 are the first and last pixel."""
+    return (boxes - LAST_PIXEL) / (xp.concatenate([shape, shape], axis=-1) - 1)
+
+
+def pixel_boxes(boxes: Tensor, shape: Tensor, xp: Namespace = np) -> Tensor:
+    """The inverse of `unit_boxes`."""
+    return boxes * (xp.concatenate([shape, shape], axis=-1) - 1) + LAST_PIXEL

@@ -23,7 +23,7 @@ LOSS_NAMES = (
     "mrcnn_bbox_loss",
     "mrcnn_mask_loss",
 )
-BACKBONES = ("resnet18", "resnet34", "resnet50", "resnet101")
+BACKBONES = ("resnet18", "resnet34", "resnet50", "resnet101", "resnet152", "tiny")
 DERIVED = {
     "BATCH_SIZE": "IMAGES_PER_GPU",
     "IMAGE_SHAPE": "IMAGE_MIN_DIM, IMAGE_MAX_DIM and IMAGE_CHANNEL_COUNT",
@@ -121,6 +121,10 @@ RULES: dict[str, Rule] = {
     "INTENSITY_RANGE": _optional(_list(_list(_NUMBER, 2))),
     "MEAN_PIXEL": _either(_list(_NUMBER), _NUMBER),
     "STD_PIXEL": _either(_list(_POSITIVE), _POSITIVE),
+    "TILING": _one_of("auto", True, False),
+    "TILE_SIZE": _optional(_whole(64)),
+    "TRAINED_IMAGE_SIDES": _optional(_list(_COUNT, 2)),
+    "TRAINED_OBJECT_SIZES": _optional(_list(_POSITIVE, 2)),
     "RPN_ANCHOR_SCALES": _list(_POSITIVE, 5),
     "RPN_ANCHOR_RATIOS": _list(_POSITIVE),
     "RPN_ANCHOR_STRIDE": _COUNT,
@@ -158,6 +162,7 @@ RULES: dict[str, Rule] = {
     "GRADIENT_CLIP_NORM": _optional(_POSITIVE),
     "LOSS_WEIGHTS": _LOSS_WEIGHTS,
     "TRAIN_LAYERS": _TEXT,
+    "EARLY_STOPPING_PATIENCE": _optional(_COUNT),
     "SEED": _whole(0),
 }
 
@@ -172,7 +177,7 @@ def require_known(name: str) -> None:
 
 
 def check_setting(name: str, value: Any) -> None:
-    """Refuse a wrong value, or a name that is a slip for a setting's. Other names are the user's."""
+    """Refuse a wrong value, or a misspelt setting. Other names belong to the user."""
     if name not in RULES:
         if name not in DERIVED and difflib.get_close_matches(name, RULES, n=1, cutoff=0.86):
             require_known(name)
@@ -217,9 +222,9 @@ def check_together(config: Config) -> None:
 
 
 def _check_channels(config: Config) -> None:
-    channels, chosen = config.IMAGE_CHANNEL_COUNT, config.explicit()
+    channels = config.IMAGE_CHANNEL_COUNT
     for name in ("MEAN_PIXEL", "STD_PIXEL", "INTENSITY_RANGE"):
-        value = chosen.get(name)
+        value = getattr(config, name) if config.is_fixed(name) else None
         if value is not None and np.ndim(value) and len(value) not in (1, channels):
             raise ConfigError(
                 f"{name} has {len(value)} entries, but IMAGE_CHANNEL_COUNT is {channels}."

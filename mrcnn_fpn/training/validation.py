@@ -1,0 +1,57 @@
+"""Losses and AP on the validation set, within the time that the schedule allows."""
+
+import math
+import time
+from collections import defaultdict
+
+import numpy as np
+
+from mrcnn_fpn.core import Core
+from mrcnn_fpn.data.batches import Loader
+from mrcnn_fpn.data.dataset import Dataset
+from mrcnn_fpn.evaluation import Metrics, Scorer
+from mrcnn_fpn.evaluation.running import Trial
+from mrcnn_fpn.training.step import Step
+
+_LOSS_SHARE = 0.3
+
+
+class Validator:
+    def __init__(self, core: Core, step: Step, dataset: Dataset) -> None:
+        self._core, self._step, self._dataset = core, step, dataset
+        config = core.config
+        self.size = len(dataset.image_ids)
+        if config.VALIDATION_STEPS is not None:
+            self.size = min(self.size, math.ceil(config.VALIDATION_STEPS) * config.BATCH_SIZE)
+
+    def run(self, seconds: float, images: int | None) -> tuple[dict[str, float], Metrics | None]:
+        """Figures named `val_...`, from at most `images` images: the same ones each time."""
+        started, count = time.monotonic(), images or self.size
+        figures = self._losses(count, started + _LOSS_SHARE * seconds)
+        if self._core.network.unset():
+            return figures, None
+        trial = Trial(self._core, self._dataset)
+        image_ids = trial.image_ids
+        if count < len(image_ids) or math.isfinite(seconds):
+            image_ids = np.random.default_rng(0).permutation(image_ids)[:count].tolist()
+        scorer, before = Scorer(trial.class_names), time.monotonic()
+        for case in trial.run(image_ids):
+            scorer.add(case.truth, case.result, labelled_classes=case.labelled_classes)
+            now = time.monotonic()
+            if len(scorer) > 1 and 2 * now - before > started + seconds:
+                break
+            before = now
+        metrics = scorer.metrics()
+        names = (f"{kind}_{name}" for kind in metrics.kinds for name in ("ap", "ap50"))
+        figures |= {f"val_{name}": metrics[name] for name in names if metrics[name] is not None}
+        return {**figures, "val_images": len(scorer)}, metrics
+
+    def _losses(self, images: int, deadline: float) -> dict[str, float]:
+        config, seen = self._core.config, defaultdict(list)
+        with Loader(self._dataset, config, augment=False, transform=self._step.prepare) as loader:
+            for _ in range(math.ceil(images / config.BATCH_SIZE)):
+                for name, value in self._step.measure(next(loader)).items():
+                    seen[f"val_{name}"].append(value)
+                if time.monotonic() > deadline:
+                    break
+        return {name: float(np.mean(values)) for name, values in seen.items()}
