@@ -72,8 +72,8 @@ class Core:
             self.config.validate()
             if self.config.GPU_COUNT > 1:
                 raise ConfigError(
-                    f"GPU_COUNT is {self.config.GPU_COUNT}, but this machine has {gpu_count()} GPUs "
-                    "and a model runs on one device. Set GPU_COUNT=1."
+                    f"GPU_COUNT is {self.config.GPU_COUNT}, but this machine has {gpu_count()} "
+                    "GPUs and a model runs on one device. Set GPU_COUNT=1."
                 )
             now = _structure(self.config)
             if changed := [name for name, was in self._built_with.items() if now[name] != was]:

@@ -69,9 +69,8 @@ def fit_weights(
     if not faults and (bad := [n for n, v in tensors.items() if not np.isfinite(v).all()]):
         faults.append(f"It holds values that are not finite in {some(bad)}.")
     if faults:
-        raise WeightsError(
-            f"{stored.name} does not fit the model.{disagreements(config, stored)} {' '.join(faults)}"
-        )
+        causes = disagreements(config, stored)
+        raise WeightsError(f"{stored.name} does not fit the model.{causes} {' '.join(faults)}")
 
     for name in variables.keys() & tensors.keys():
         variables[name].assign(np.asarray(tensors[name], variables[name].dtype, order="C"))

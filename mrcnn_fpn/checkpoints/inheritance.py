@@ -86,7 +86,8 @@ def disagreements(config: Config, stored: StoredModel) -> str:
     if len(ratios) != len(config.RPN_ANCHOR_RATIOS):
         names.append("RPN_ANCHOR_RATIOS")
     return "".join(
-        f" {name} is {plain(getattr(config, name))} here and {plain(stored.settings[name])} in the file."
+        f" {name} is {plain(getattr(config, name))} here and "
+        f"{plain(stored.settings[name])} in the file."
         for name in names
     )
 

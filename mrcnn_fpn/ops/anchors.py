@@ -1,7 +1,7 @@
 """Anchors, in NumPy: their place on each level, and how well they can cover an object."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -37,7 +37,7 @@ class AnchorLayout:
     scales: tuple[tuple[float, ...], ...]
     ratios: tuple[float, ...]
     step: int = 1
-    conventions: Conventions = Conventions()
+    conventions: Conventions = field(default_factory=Conventions)
 
     @property
     def per_cell(self) -> int:

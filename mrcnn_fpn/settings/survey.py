@@ -22,7 +22,7 @@ _THUMBNAIL = 512
 
 
 class Objects(NamedTuple):
-    """N objects in M images: `image_shapes` [M, 2]; `sides` [N, 2], `class_ids` and `images` [N]."""
+    """N objects in M images: `image_shapes` [M, 2]; `sides` [N, 2], `class_ids`, `images` [N]."""
 
     image_shapes: np.ndarray
     sides: np.ndarray

@@ -49,7 +49,7 @@ def load_start(core: Core, dataset: Dataset) -> None:
 
 
 def adopt(core: Core, dataset: Dataset) -> Dataset:
-    """Fit the model's classes and parts to the dataset. Gives it back in the model's class order."""
+    """Fit the model's classes and parts to the dataset; gives that in the model's class order."""
     config, ours, theirs = core.config, core.class_names[1:], list(dataset.class_names[1:])
     fixed = config.is_fixed("CLASS_NAMES") and core.names_known
     if core.names_known and (set(ours) == set(theirs) or (fixed and set(ours) & set(theirs))):

@@ -63,7 +63,7 @@ def sample_anchors(
     size: int,
     rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """At most `size` anchors, half of them positive at most: positives, their objects, negatives."""
+    """Up to `size` anchors, at most half of them positive: positives, their objects, negatives."""
     matches = match_anchors(grids, objects)
     # Each object gives one anchor before any gives a second.
     order = rng.permutation(len(matches.positive))

@@ -57,7 +57,7 @@ class AdamW(_Scheduled, keras.optimizers.Adam):
 def make_optimizer(
     config: Config, rate: float, variables: Sequence[keras.Variable], pretrained: Sequence[bool]
 ) -> _Scheduled:
-    """The optimiser that `config` asks for, built on `variables`, of which some are `pretrained`."""
+    """The optimiser that `config` asks for, built on `variables`, some of them `pretrained`."""
     options = {"learning_rate": rate, "global_clipnorm": config.GRADIENT_CLIP_NORM}
     momentum, share = config.LEARNING_MOMENTUM, 1.0
     optimizer: _Scheduled

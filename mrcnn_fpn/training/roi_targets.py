@@ -40,7 +40,7 @@ class Samples(NamedTuple):
 
 
 def sample_rois(proposals: Scored, batch: Tensors, count: int, most_positive: int) -> Samples:
-    """`count` RoIs an image, from the proposals and the objects themselves. Positives come first."""
+    """`count` RoIs an image, from the proposals and the objects themselves; positives first."""
     boxes, valid, noise = batch["boxes"], batch["valid"], batch["noise"]
     rois = ops.concatenate([proposals.boxes, boxes], axis=1)
     real = ops.concatenate([proposals.valid, valid], axis=1)
