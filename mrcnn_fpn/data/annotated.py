@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mrcnn_fpn.data import images
-from mrcnn_fpn.data.annotations import Annotation, Entry, Source, blame
+from mrcnn_fpn.data.annotations import CHECKED_ON_OPENING, Annotation, Entry, Source, blame
 from mrcnn_fpn.data.dataset import UNNAMED, Dataset
 from mrcnn_fpn.data.fingerprints import file_digest
 from mrcnn_fpn.data.geometry import Bounds, Box, Shape, Size, clip, has_area
@@ -15,9 +15,6 @@ from mrcnn_fpn.data.instances import Instances
 from mrcnn_fpn.data.masks import BoxMask, expand_masks
 from mrcnn_fpn.data.problems import Problem, Problems
 from mrcnn_fpn.errors import DataError
-
-# Up to this many images are checked on opening. In a larger set, each is checked as it loads.
-CHECKED_ON_OPENING = 5000
 
 
 class AnnotatedDataset(Dataset):

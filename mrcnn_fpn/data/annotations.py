@@ -10,6 +10,9 @@ from mrcnn_fpn.data.dataset import UNNAMED
 from mrcnn_fpn.data.geometry import Box, Shape, Size, joined
 from mrcnn_fpn.errors import DataError
 
+# Up to this many images are checked on opening. In a larger set, each is checked as it loads.
+CHECKED_ON_OPENING = 5000
+
 
 @dataclass(slots=True)
 class Annotation:

@@ -125,5 +125,8 @@ def _collector_paused() -> Iterator[None]:
     try:
         yield
     finally:
+        if not gc.get_freeze_count():  # Files them as old, so that they are not searched now.
+            gc.freeze()
+            gc.unfreeze()
         if enabled:
             gc.enable()

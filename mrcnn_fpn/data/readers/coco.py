@@ -5,8 +5,15 @@ from functools import partial
 from numbers import Number
 from typing import Any
 
-from mrcnn_fpn.data.annotated import CHECKED_ON_OPENING
-from mrcnn_fpn.data.annotations import Annotation, Entry, Source, blame, class_name, declared_size
+from mrcnn_fpn.data.annotations import (
+    CHECKED_ON_OPENING,
+    Annotation,
+    Entry,
+    Source,
+    blame,
+    class_name,
+    declared_size,
+)
 from mrcnn_fpn.data.geometry import Box, Polygon, Runs, Shape, Size, joined
 from mrcnn_fpn.data.problems import Problem
 from mrcnn_fpn.data.readers.folder import Folder
@@ -27,41 +34,43 @@ def _is_other_task(document: dict[str, Any]) -> bool:
 
 
 def read(document: dict[str, Any], file: str, folder: Folder) -> Source:
-    # Ids are compared as text, since converters write 7 in one place and "7" in another.
-    records: dict[str, list[dict[str, Any]]] = {}
+    records: dict[Any, list[dict[str, Any]]] = {}
     for image in document["images"]:
         if _key(image["id"]) in records:
             raise DataError(f"two images have the id {image['id']!r}")
-        records[_key(image["id"])] = []
-    used, has_masks, predicted = set(), False, bool(document["annotations"])
-    for record in document["annotations"]:
-        mine = records.get(_key(record["image_id"]))
-        if "segments_info" in record:
-            raise DataError("it is in COCO's panoptic format. Convert it to the instances format")
+        records[image["id"]] = records[_key(image["id"])] = []
+    annotations = document["annotations"]
+    if any("segments_info" in record for record in annotations[:1]):
+        raise DataError("it is in COCO's panoptic format. Convert it to the instances format")
+    for record in annotations:
+        mine = records.get(record["image_id"])
+        if mine is None:
+            mine = records.get(_key(record["image_id"]))
         if mine is None:
             message = f"its image_id {record['image_id']!r} is not in `images`"
             if not folder.options.skip_bad:
                 raise DataError(f"{_label(record)}: {message}")
             folder.problems.add(Problem(file, _label(record), f"dropped: {message}", dropped=1))
-            continue
-        mine.append(record)
-        used.add(record["category_id"])
-        has_masks = has_masks or any(record.get("segmentation") or ())
-        predicted = predicted and "score" in record
+        else:
+            mine.append(record)
+    used = {record["category_id"] for record in annotations}
+    has_masks = any(any(record.get("segmentation") or ()) for record in annotations)
+    predicted = bool(annotations) and all("score" in record for record in annotations)
     names, classes = _categories(document["categories"], {_key(each) for each in used})
     entries, files = [], (file,)
     for image in document["images"]:
         with folder.reading(file, f"image {image['id']}"):
             name = image.get("file_name") or image.get("coco_url") or image["file_name"]
             size = declared_size(image.get("height"), image.get("width"))
-            objects = partial(_objects, records[_key(image["id"])], names)
-            now = len(records) <= CHECKED_ON_OPENING
+            objects = partial(_objects, records[image["id"]], names)
+            now = len(document["images"]) <= CHECKED_ON_OPENING
             path = folder.image(name, file)
             entries.append(Entry(path, files, objects() if now else objects, size, image["id"]))
     return Source("coco", entries, classes, has_masks, predicted=predicted)
 
 
 def _key(value: Any) -> str:
+    """Ids are compared as text, since converters write 7 in one place and "7" in another."""
     return str(int(value) if type(value) is float and value.is_integer() else value)
 
 

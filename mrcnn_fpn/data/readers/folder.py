@@ -16,6 +16,7 @@ from mrcnn_fpn.data.problems import Problem, Problems
 from mrcnn_fpn.data.readers.layout import (
     folded,
     holds_labels,
+    is_structural,
     is_within,
     shared_tail,
     split_in,
@@ -55,7 +56,7 @@ class Folder:
                 (self.images if is_image else self.others).append(path)
 
     def _walk(self, folder: str, above: tuple[str, ...]) -> Iterator[str]:
-        """Files in a fixed order, following links, without hidden ones or a training run's own."""
+        """Files in a fixed order, following links, without hidden ones."""
         real = os.path.realpath(folder)
         if real in above:
             return
@@ -67,8 +68,6 @@ class Folder:
                 items = sorted((item.name, item.is_dir()) for item in listing)
         except OSError as error:
             self.note(folder, f"not read: {error.strerror}")
-            return
-        if above and ("history.csv", False) in items:
             return
         prefix = os.path.join(folder, "")
         for name, is_folder in items:
@@ -139,6 +138,9 @@ class Folder:
         parts = folded(name).replace("\\", "/").split("/")
         return self._choose(self._by_stem.get(parts[-1], ()), parts[:-1], file)
 
+    def has_stem(self, name: str) -> bool:
+        return folded(name) in self._by_stem or folded(name) in self._by_name
+
     def find_loosely(self, name: str, file: str) -> str | None:
         """The image called `name` but for spaces and punctuation."""
         return self._choose(self._by_letters.get(_letters(name), ()), [], file)
@@ -158,13 +160,7 @@ class Folder:
         )
 
     def _choose(self, paths: Sequence[str], folders: list[str], file: str) -> str | None:
-        scope, split = self.scope(file), self.split_of(file.rpartition(os.sep)[0])
-        paths = [
-            path
-            for path in paths
-            if is_within(path, scope)
-            and (not split or self.split_of(path.rpartition(os.sep)[0]) in (split, None))
-        ]
+        paths = [path for path in paths if self._may_mean(path, file)]
         if len(paths) > 1:
             *_, second, best = sorted((self._fit(path, folders, file), path) for path in paths)
             if best[0] == second[0]:
@@ -172,6 +168,18 @@ class Folder:
             paths = [best[1]]
         self.accounted.update(paths)
         return paths[0] if paths else None
+
+    def _may_mean(self, path: str, file: str) -> bool:
+        """An image of the right name is the wrong one next door, in another split or as a mask."""
+        there, home = path.rpartition(os.sep)[0], file.rpartition(os.sep)[0]
+        if there == home:
+            return True
+        split = self.split_of(home)
+        return (
+            is_within(path, self.scope(file))
+            and (not split or self.split_of(there) in (split, None))
+            and not (holds_labels(there) and is_structural(there))
+        )
 
     def _fit(self, path: str, folders: list[str], file: str) -> tuple[int, ...]:
         """How well an image's place suits the folders in its name and its annotation's place."""

@@ -47,7 +47,11 @@ def read(document: Any, file: str, folder: Folder) -> Source:
         image = image or _only_image(file, folder)
         objects = [_drawn(item, each) for item, each in zip(objects, outlines, strict=True)]
         entries = [Entry(image, (file,), _qupath(objects, file, folder) if is_qupath else objects)]
-    return Source("geojson", entries, per_image=len(entries) == 1)
+    return Source("geojson", entries, per_image=len(entries) == 1, predicted=_has_scores(features))
+
+
+def _has_scores(features: list[dict[str, Any]]) -> bool:
+    return bool(features) and all("score" in (f.get("properties") or {}) for f in features)
 
 
 def _polygons(geometry: dict[str, Any] | None) -> Iterator[list[np.ndarray]]:

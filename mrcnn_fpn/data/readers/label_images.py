@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from mrcnn_fpn.data.annotations import Annotation, Entry, Source, blame
+from mrcnn_fpn.data.annotations import CHECKED_ON_OPENING, Annotation, Entry, Source, blame
 from mrcnn_fpn.data.geometry import Bitmap, Size
-from mrcnn_fpn.data.images import read_label_image
+from mrcnn_fpn.data.images import image_size, read_label_image
 from mrcnn_fpn.data.masks import BoxMask
 from mrcnn_fpn.data.readers.folder import Folder
 from mrcnn_fpn.data.readers.mask_pairs import MaskFile, pair_masks
@@ -32,10 +32,12 @@ def read(folder: Folder) -> list[Source]:
     if binary:
         folder.note(files[0], "the masks have no ids, so each connected region is one object")
     pairs = sorted((whole | pieces).items())
-    entries = [
-        Entry(image, [m.path for m in masks], partial(_objects, masks, image in pieces, binary))
-        for image, masks in pairs
-    ]
+    entries = []
+    for image, masks in pairs:
+        with folder.reading(masks[0].path):
+            size = image_size(masks[0].path) if len(pairs) <= CHECKED_ON_OPENING else None
+            objects = partial(_objects, masks, image in pieces, binary)
+            entries.append(Entry(image, [mask.path for mask in masks], objects, size))
     names = {mask.name for _, masks in pairs for mask in masks}
     return [Source("labels", entries, has_masks=True, names=names, per_image=True)]
 

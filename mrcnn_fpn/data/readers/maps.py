@@ -86,7 +86,7 @@ def _extent(points: np.ndarray) -> np.ndarray:
 
 
 def _overlap(boxes: np.ndarray, box: np.ndarray) -> np.ndarray:
-    return (boxes[:, :2] < box[2:]).all(axis=1) & (boxes[:, 2:] > box[:2]).all(axis=1)
+    return np.asarray(((boxes[:, :2] < box[2:]) & (boxes[:, 2:] > box[:2])).all(axis=1))
 
 
 def _epsg(crs: str) -> int | None:

@@ -37,21 +37,25 @@ def pair_masks(folder: Folder) -> tuple[dict[str, list[MaskFile]], dict[str, lis
     masks = in_folders or masks
     folder.accounted.update(masks)
     index = _Index(sorted(set(folder.images) - set(masks)), folder.root)
-    exact: dict[str, list[MaskFile]] = defaultdict(list)
-    others: dict[str, list[MaskFile]] = defaultdict(list)
+    whole: dict[str, list[MaskFile]] = {}
+    pieces: dict[str, list[MaskFile]] = defaultdict(list)
+    rest = []
     for path in masks:
         with folder.reading(path):
-            if image := index.exact(path):
-                exact[image].append(MaskFile(path, UNNAMED))
-            elif found := index.by_object(path):
-                others[found[0]].append(MaskFile(path, found[1]))
+            if not (image := index.exact(path)):
+                rest.append(path)
+            elif whole.setdefault(image, [MaskFile(path, UNNAMED)])[0].path != path:
+                raise DataError(f"{whole[image][0].path} also labels {image}. Keep one")
+    for path in rest:
+        with folder.reading(path):
+            found = index.by_object(path)
+            if found and found[0] not in whole:
+                pieces[found[0]].append(MaskFile(path, found[1]))
             elif in_folders:
                 raise DataError(f"its image is missing: none is named {bare_stem(path)!r}")
-    for image, found_masks in exact.items():
-        if len(found_masks) > 1 or image in others:
-            first, second = [*found_masks, *others[image]][:2]
-            raise DataError(f"Both {first.path} and {second.path} label {image}. Keep one.")
-    return dict(exact), dict(others)
+            elif whole or pieces:
+                folder.note(path, "not used: it is named like a mask, but has no image")
+    return whole, dict(pieces)
 
 
 class _Index:
@@ -95,7 +99,7 @@ class _Index:
                 return image, class_name(name)
         folders, written = self._folders(mask), self._folders(mask, fold=False)
         # a/masks/x.png or a/masks/cat/x.png beside the one image in a/images/
-        for key, name in ((folders, ""), *([(folders[:-1], written[-1])] if folders else ())):
+        for key, name in ((folders, ""), (folders[:-1], "".join(written[-1:]))):
             if len(alone := self.by_folder.get(key, ())) == 1:
                 return alone[0], class_name(name)
         return None

@@ -76,11 +76,12 @@ def _without_repeats(sources: list[Source], folder: Folder) -> list[Source]:
             _SPLITS.index(first.split),
         )
 
+    has_labels = not all(source.predicted for source in sources)
     ranks = {id(source): rank(source) for source in sources}
     owners: dict[str | bytes, tuple[Source, Entry]] = {}
     passed_over: dict[str, list[tuple[Entry, Entry]]] = defaultdict(list)
     for source in sorted(sources, key=lambda each: ranks[id(each)]):
-        if source.predicted and owners:
+        if source.predicted and has_labels:
             folder.note(source.entries[0].files[0], "not used: it holds a model's detections")
             source.entries = []
         own = []

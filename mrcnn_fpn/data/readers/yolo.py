@@ -15,7 +15,15 @@ from mrcnn_fpn.data.geometry import Box, Polygon, Size, numbers
 from mrcnn_fpn.data.readers import split_lists
 from mrcnn_fpn.data.readers.documents import read_text, read_yaml
 from mrcnn_fpn.data.readers.folder import Folder
-from mrcnn_fpn.data.readers.layout import SPLITS, folded, is_mask, is_structural, is_within, stem
+from mrcnn_fpn.data.readers.layout import (
+    SPLITS,
+    folded,
+    holds_labels,
+    is_mask,
+    is_structural,
+    is_within,
+    stem,
+)
 from mrcnn_fpn.errors import DataError
 
 _NAME_LISTS = ("classes.txt", "labels.txt", "_darknet.labels", "obj.names", "classes.names")
@@ -41,7 +49,11 @@ def read(
     """`files` are text files of any kind. The result is empty if none of them holds labels."""
     files = [f for f in files if folded(os.path.basename(f)) not in _NAME_LISTS]
     certain = {file for file in files if has_label_line(file)}
-    homes = {os.path.dirname(file) for file in certain}
+    homes: set[str] = set()
+    for file in certain:  # A table of numbers with no image beside it is not taken for labels.
+        home = os.path.dirname(file)
+        if home not in homes and (holds_labels(home) or folder.has_stem(stem(file))):
+            homes.add(home)
     if not homes:
         return []
     setups: dict[str, _Setup] = {}
@@ -52,7 +64,7 @@ def read(
     for file in files:
         with folder.reading(file):
             image = folder.find_stem(stem(file), file) or folder.find(stem(file), file)
-            if image is None and file in certain:
+            if image is None and file in certain and os.path.dirname(file) in homes:
                 folder.image(f"{stem(file)}.jpg", file)
             if image and (os.path.dirname(file) in homes or not os.path.getsize(file)):
                 setup = _setup(os.path.dirname(file), folder.root, setups)
