@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from mrcnn_fpn.checking.survey import Survey, position
+from mrcnn_fpn.checking.survey import Survey
 from mrcnn_fpn.config import Config
 from mrcnn_fpn.data.examples import crop_size
 from mrcnn_fpn.data.resizing import image_scale
@@ -37,7 +37,8 @@ def measure_fit(found: Survey, config: Config) -> tuple[dict[str, Any], list[str
         short, long = np.sort(box_sides(resized[-1]), axis=1).T
         gone = ((short < LEAST_THICKNESS) | (long < LEAST_LENGTH)) & (scale < 1)
         for box, class_id in zip(facts.boxes[gone], facts.class_ids[gone], strict=True):
-            place = f"{dataset.class_names[class_id]} at {position(box)}"
+            y, x = (box[:2] + box[2:]) / 2
+            place = f"{dataset.class_names[class_id]} at x={x:.0f}, y={y:.0f}"
             lost.append({"file": dataset.image_name(image_id), "object": place})
     boxes = np.concatenate(resized)
     strides = [stride * config.RPN_ANCHOR_STRIDE for stride in config.BACKBONE_STRIDES]

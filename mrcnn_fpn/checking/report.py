@@ -14,6 +14,7 @@ from mrcnn_fpn.config import Config
 from mrcnn_fpn.data.problems import Problem
 from mrcnn_fpn.data.splitting import shared_duplicates
 from mrcnn_fpn.errors import DataError
+from mrcnn_fpn.messages import some
 from mrcnn_fpn.ops.boxes import box_area, box_sides
 
 _FEW_OBJECTS = 10
@@ -109,7 +110,7 @@ def _class_warnings(splits: Mapping[str, Mapping[str, Any]]) -> list[str]:
         ],
     }.items():
         if names:
-            warnings.append(f"{text}: {', '.join(names)}.")
+            warnings.append(f"{text}: {some(names)}.")
     spellings: dict[str, list[str]] = {}
     for name in taught:
         spellings.setdefault(name.casefold().strip(), []).append(name)

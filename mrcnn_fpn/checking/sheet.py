@@ -27,10 +27,12 @@ _MOST_NAMED = 12
 
 def write_sheet(found: Survey, path: Path) -> None:
     """Save the sheet in the format that `path` ends in."""
-    panels = [_panel(found.dataset, image_id) for image_id in choose_images(found)]
+    chosen = choose_images(found)
+    room = _SIDE * (2 if len(chosen) <= 4 else 1)
+    panels = [_panel(found.dataset, image_id, room) for image_id in chosen]
     columns = min(_COLUMNS, int(np.ceil(len(panels) ** 0.5)))
     caption = line_height(_FONT) + 2
-    width = max(_SIDE, *(picture.width for picture, _ in panels)) + _GAP
+    width = room + _GAP
     rows = [panels[i : i + columns] for i in range(0, len(panels), columns)]
     heights = [max(picture.height for picture, _ in row) + caption + _GAP for row in rows]
     sheet = Image.new("RGB", (columns * width + _GAP, sum(heights) + _GAP), _PAPER)
@@ -56,23 +58,23 @@ def choose_images(found: Survey) -> list[int]:
     return sorted(chosen + [rest[i * len(rest) // count] for i in range(count)])
 
 
-def _panel(dataset: Dataset, image_id: int) -> tuple[Image.Image, str]:
+def _panel(dataset: Dataset, image_id: int, room: int) -> tuple[Image.Image, str]:
     title = shorten(os.path.basename(dataset.image_name(image_id)))
     try:
         image = dataset.load_image(image_id)
     except DataError:  # Only where the survey skipped the pixels.
-        return Image.new("RGB", (_SIDE, _SIDE // 2)), f"{title}: cannot be read"
+        return Image.new("RGB", (room, room // 2)), f"{title}: cannot be read"
     objects = Objects.from_instances(dataset.load_instances(image_id))
     title += f": {np.count_nonzero(~objects.ignore)} labelled"
     if len(objects):
-        side = round(np.median(np.sqrt(box_area(objects.boxes))) * _SIDE / _LEAST_OBJECT)
-        if (side := max(side, _SIDE)) < max(objects.shape):
+        side = round(np.median(np.sqrt(box_area(objects.boxes))) * room / _LEAST_OBJECT)
+        if (side := max(side, room)) < max(objects.shape):
             size = np.minimum(objects.shape, side)
             corner = (objects.boxes[0, :2] - size / 2).clip(0, objects.shape - size).astype(int)
             y1, x1, y2, x2 = window = (*corner.tolist(), *(corner + size).tolist())
             image, objects = image[y1:y2, x1:x2], objects.cropped(window)
             title += " (a part)"
-    shape = scaled_shape(objects.shape, _SIDE / max(objects.shape))
+    shape = scaled_shape(objects.shape, room / max(objects.shape))
     drawn = draw_instances(
         resize_pixels(display_pixels(image), shape),
         objects.resized(shape).to_instances(),

@@ -10,9 +10,8 @@ from rich.console import Console
 from rich.progress import track
 
 from mrcnn_fpn.config import Config
-from mrcnn_fpn.data.bands import as_bands, fit_bands
+from mrcnn_fpn.data.bands import as_bands, fit_bands, is_grey
 from mrcnn_fpn.data.dataset import Dataset
-from mrcnn_fpn.data.instances import Instances
 from mrcnn_fpn.data.intensity import choose_scaling
 from mrcnn_fpn.data.problems import Problem
 from mrcnn_fpn.errors import DataError
@@ -56,15 +55,10 @@ def survey(dataset: Dataset, decode: bool = True) -> Survey:
     def look(image_id: int) -> ImageFacts:
         found = dataset.load_instances(image_id)
         pixels = as_bands(dataset.load_image(image_id)) if decode else None
-        for index, first in _repeats(found):
-            name = dataset.class_names[found.class_ids[index]]
-            message = f"it repeats object {first + 1} exactly, and would count twice"
-            place = f"object {index + 1} ({name}) at {position(found.boxes[index])}"
-            dataset.problems.add(Problem(dataset.image_name(image_id), place, message), warn=False)
         objects = found.select(~found.crowd)
         return ImageFacts(
             found.shape,
-            None if pixels is None else pixels.shape[2],
+            None if pixels is None else 1 if is_grey(pixels) else pixels.shape[2],
             None if pixels is None else pixels.dtype.name,
             objects.boxes,
             objects.class_ids,
@@ -85,15 +79,11 @@ def check_pixels(found: Survey, config: Config) -> None:
         pixels = fit_bands(as_bands(dataset.load_image(image_id)), config.IMAGE_CHANNEL_COUNT)
         choose_scaling(pixels, config)
 
-    safe = None if config.INTENSITY_RANGE is not None else (config.IMAGE_CHANNEL_COUNT, "uint8")
-    doubtful = [i for i, f in found.images.items() if f.bands and (f.bands, f.dtype) != safe]
+    channels = config.IMAGE_CHANNEL_COUNT
+    safe = [(1, "uint8"), (3, "uint8")] if channels == 3 and config.INTENSITY_RANGE is None else []
+    doubtful = [i for i, f in found.images.items() if f.bands and (f.bands, f.dtype) not in safe]
     for _ in _each(found, doubtful, scale, "Checking pixel values"):
         pass
-
-
-def position(box: np.ndarray) -> str:
-    """Where to look for an object in a labelling program."""
-    return f"x={(box[1] + box[3]) / 2:.0f}, y={(box[0] + box[2]) / 2:.0f}"
 
 
 def _each(
@@ -121,14 +111,3 @@ def _each(
                 found.faults.append(result if problem.file in result else str(problem))
             else:
                 yield image_id, result
-
-
-def _repeats(found: Instances) -> Iterator[tuple[int, int]]:
-    """(index, earlier index) of objects with the same class, box and mask."""
-    firsts: dict[tuple[int, bytes, int], int] = {}
-    for index in np.flatnonzero(~found.crowd).tolist():
-        mask = found.masks[index]
-        outline = 0 if mask is None else hash(np.packbits(mask.pixels).tobytes())
-        key = int(found.class_ids[index]), found.boxes[index].tobytes(), outline
-        if firsts.setdefault(key, index) != index:
-            yield index, firsts[key]

@@ -79,7 +79,14 @@ class _Number:
 
 
 def _settings(settings: Mapping[str, Mapping[str, Any]]) -> str:
-    rows = [[name, _short(item["value"]), item["reason"]] for name, item in settings.items()]
+    by_reason: dict[str, list[str]] = {}
+    for name, item in settings.items():
+        by_reason.setdefault(item["reason"], []).append(name)
+    rows = [
+        [name, _short(settings[name]["value"]), reason if name == names[0] else '  "']
+        for reason, names in by_reason.items()
+        for name in names
+    ]
     title = "Settings that training would choose"
     return Table(title, ["setting", "value", "why"], rows).text() if rows else ""
 

@@ -109,21 +109,22 @@ def copy_paste(
     rng: np.random.Generator,
 ) -> tuple[np.ndarray, Objects]:
     """Paste some of another image's masked objects on top (Ghiasi et al., 2021)."""
-    # The smaller of the two images lies anywhere within the larger.
-    top, left = np.rint(rng.random(2) * np.subtract(donors.shape, objects.shape)).astype(int)
-    donors = donors.cropped((top, left, top + objects.shape[0], left + objects.shape[1]))
     usable = np.flatnonzero(~donors.ignore & donors.has_mask)
     if not len(usable):
         return pixels, objects
     chosen = rng.choice(usable, rng.integers(len(usable)) + 1, replace=False)
-    pasted = donors.select(chosen).to_instances()
+    # Whole pixels are pasted. The smaller of the two images lies anywhere within the larger.
+    pasted = Objects.from_instances(donors.select(chosen).to_instances())
+    top, left = np.rint(rng.random(2) * np.subtract(donors.shape, objects.shape)).astype(int)
+    pasted = pasted.cropped((top, left, top + objects.shape[0], left + objects.shape[1]))
+    pasted = pasted.select(~pasted.ignore)
     cover = np.zeros(objects.shape, bool)
-    for mask in filter(None, pasted.masks):
-        cover[mask.window] |= mask.pixels
+    for (y1, x1, y2, x2), mask in zip(pasted.boxes.astype(int), pasted.masks, strict=True):
+        cover[y1:y2, x1:x2] |= mask > 0
     rows, columns = np.nonzero(cover)
     pixels = pixels.astype(np.result_type(pixels, donor_pixels))
     pixels[rows, columns] = donor_pixels[rows + top, columns + left]
-    return pixels, _uncovered(objects, cover).joined(Objects.from_instances(pasted))
+    return pixels, _uncovered(objects, cover).joined(pasted)
 
 
 def _uncovered(objects: Objects, cover: np.ndarray) -> Objects:

@@ -33,6 +33,15 @@ def ends_in_alpha(pixels: np.ndarray) -> bool | None:
     return is_alpha(telling) if len(telling) else None
 
 
+def is_grey(pixels: np.ndarray) -> bool:
+    """Whether three bands are equal, so that one can do the work of all."""
+    return pixels.shape[2] == 3 and all(
+        np.array_equal(part[..., 0], part[..., band])
+        for part in (pixels[::16, ::16], pixels)
+        for band in (1, 2)
+    )
+
+
 def picture_pixels(picture: Image.Image) -> np.ndarray:
     """A Pillow image as [H, W] grey or [H, W, 3] RGB, at its own bit depth."""
     if picture.mode in ("1", "LA", "La"):
@@ -72,7 +81,7 @@ def fit_bands(pixels: np.ndarray, channels: int) -> np.ndarray:
             fitted = pixels[..., :-1]
         if fitted.shape[2] in (1, channels):
             return fitted
-        if fitted.shape[2] == 3 and (fitted == fitted[..., :1]).all():
+        if is_grey(fitted):
             return fitted[..., :1]
     hint = " Put the channels last." if pixels.shape[0] == channels else ""
     raise DataError(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections import deque
 from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -15,6 +14,7 @@ from mrcnn_fpn.data.examples import Example, ExampleMaker, crop_size
 from mrcnn_fpn.data.objects import stretch_mask
 from mrcnn_fpn.data.resizing import padded_side
 from mrcnn_fpn.errors import ConfigError, DataError
+from mrcnn_fpn.hardware import processor_count
 
 if TYPE_CHECKING:
     from mrcnn_fpn.config import Config
@@ -138,8 +138,7 @@ class Loader:
 def _worker_count(config: Config) -> int:
     if config.WORKERS is not None:
         return config.WORKERS
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(max((cores or 1) // 2, 1), 8)
+    return min(max(processor_count() // 2, 1), 8)
 
 
 def _is_tall(info: Mapping[str, Any]) -> bool:

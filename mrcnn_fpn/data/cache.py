@@ -13,7 +13,7 @@ from typing import IO, TYPE_CHECKING
 
 import numpy as np
 
-from mrcnn_fpn.data.bands import as_bands, fit_bands
+from mrcnn_fpn.data.bands import as_bands, fit_bands, is_grey
 from mrcnn_fpn.data.intensity import Scaling, choose_scaling
 from mrcnn_fpn.data.objects import Objects, Window
 from mrcnn_fpn.data.resizing import image_scale, resize_pixels, scaled_shape
@@ -84,7 +84,7 @@ class SourceCache:
             )
         scaling = choose_scaling(pixels, self._config)
         objects = replace(Objects.from_instances(instances), shape=shape)
-        if _is_grey(pixels):
+        if is_grey(pixels):
             pixels = pixels[..., :1].copy()
         scale = image_scale(shape, self._config) * self._most_zoom
         if scale < 1:
@@ -145,13 +145,4 @@ def _is_built_in(dataset: Dataset | None) -> bool:
     return dataset is None or (
         type(dataset).__module__.startswith("mrcnn_fpn.")
         and _is_built_in(getattr(dataset, "parent", None))
-    )
-
-
-def _is_grey(pixels: np.ndarray) -> bool:
-    """Whether three bands are equal, so that one can do the work of all."""
-    return pixels.shape[2] == 3 and all(
-        np.array_equal(part[..., 0], part[..., band])
-        for part in (pixels[::16, ::16], pixels)
-        for band in (1, 2)
     )

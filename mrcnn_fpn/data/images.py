@@ -147,7 +147,7 @@ class _File:
             pixels = pixels[:, ::-1]
         if self.orientation in (3, 4, 7, 8):
             pixels = pixels[::-1]
-        return np.require(pixels, requirements="CW")
+        return np.require(pixels, requirements=["C", "W"])
 
 
 @contextmanager

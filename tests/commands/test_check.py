@@ -85,7 +85,7 @@ def test_every_bad_file_and_object_is_listed_before_the_error(tmp_path, capsys):
     report = json.loads(capsys.readouterr().out)
     assert report["images"] == 3
     lines = [f"{p['file']} {p['object']} {p['message']}" for p in report["problems"]]
-    for parts in (("00.png", "repeats"), ("01.png", "outside"), ("02.png",), ("03.png", "cut")):
+    for parts in (("00.png", "repeat"), ("01.png", "outside"), ("02.png",), ("03.png", "cut")):
         assert any(all(part in line for part in parts) for line in lines)
 
 
@@ -125,9 +125,9 @@ def test_the_text_is_safe_for_a_terminal_and_the_sheet_shows_the_labels(tmp_path
     assert "No problems in the files." in text
     sheet = np.asarray(Image.open(tmp_path / "sheet.png")).astype(int)
     vivid = np.argwhere(np.ptp(sheet, axis=2) > 150)
-    # The image is enlarged 3.75 times, beside a margin of 8 pixels.
-    assert abs(vivid[:, 1].min() - (8 + 60 * 3.75)) < 3
-    assert abs(vivid[:, 1].max() - (8 + 90 * 3.75)) < 3
+    # The image is enlarged 7.5 times, beside a margin of 8 pixels.
+    assert abs(vivid[:, 1].min() - (8 + 60 * 7.5)) < 3
+    assert abs(vivid[:, 1].max() - (8 + 90 * 7.5)) < 3
 
 
 def test_data_with_no_objects_still_gets_a_report(tmp_path, report_on):

@@ -2,8 +2,10 @@ import threading
 
 import numpy as np
 import pytest
+import tifffile
 
 from mrcnn_fpn.data.batches import Loader
+from mrcnn_fpn.data.dataset import Dataset
 from mrcnn_fpn.data.instances import Instances
 from mrcnn_fpn.data.masks import BoxMask
 from mrcnn_fpn.errors import ConfigError, DataError
@@ -196,3 +198,33 @@ def test_odd_sizes_keep_their_boxes_inside(shape, mode):
         assert batch["valid"].any(axis=1).all()
         assert (batch["boxes"] >= 0).all()
         assert (batch["boxes"][..., 2:] <= batch["windows"][:, None, 2:]).all()
+
+
+def test_every_band_of_a_16_bit_file_reaches_the_batch(tmp_path):
+    pixels = np.random.default_rng(0).integers(4096, size=(40, 50, 5), dtype=np.uint16)
+    tifffile.imwrite(tmp_path / "bands.tif", pixels)
+    dataset = Dataset()
+    dataset.add_image("files", 0, tmp_path / "bands.tif")
+    dataset.prepare()
+    config = settings(NUM_CLASSES=1, IMAGE_CHANNEL_COUNT=5, INTENSITY_RANGE=[(0, 4095 / 65535)])
+    (batch,) = take(1, dataset, config)
+    np.testing.assert_allclose(batch["images"][0, :40, :50], pixels * (255 / 4095), atol=1e-3)
+    with pytest.raises(DataError, match=r"bands\.tif.*5 band"):
+        take(1, dataset, settings(NUM_CLASSES=1))
+
+
+@pytest.mark.parametrize("seed", range(60, 110))
+def test_any_mix_of_specks_sizes_and_settings_gives_sound_batches(seed):
+    rng = np.random.default_rng(seed)
+    shapes = rng.choice([1, 2, 7, 33, 150, 400], (3, 2))
+    scenes = [rng.choice(4, shape, p=[0.99, 0.008, 0.0019, 0.0001]) for shape in shapes]
+    scale, crop = float(rng.choice([0.02, 0.3, 1, 1.7])), [None, 32, 50][seed % 3]
+    config = settings(IMAGE_SCALE=scale, TRAIN_CROP_SIZE=crop, **EVERYTHING)
+    own = (lambda image, labels: (image[::-1], labels[::-1])) if seed % 4 == 0 else None
+    for batch in take(4, Scenes(scenes), config, augmentation=own):
+        boxes = batch["boxes"][batch["valid"] | batch["ignore"]]
+        assert (boxes[:, 2:] > boxes[:, :2]).all()
+        assert (boxes >= 0).all()
+        assert (batch["boxes"][..., 2:] <= batch["windows"][:, None, 2:]).all()
+        assert (batch["has_mask"] == batch["valid"]).all()
+        assert (batch["masks"][batch["valid"]].max(axis=(1, 2), initial=0) > 127).all()
