@@ -1,6 +1,9 @@
 import os
+import subprocess
+import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 os.environ.setdefault("MPLBACKEND", "Agg")
@@ -15,3 +18,65 @@ def shared():
     if not SHARED.is_dir():
         pytest.skip("needs the reference data in ../shared")
     return SHARED
+
+
+@pytest.fixture(scope="session")
+def tiny_config():
+    """Makes configs of the demo's small network, with keywords on top."""
+    from mrcnn_fpn import Config
+    from mrcnn_fpn.commands.demo import SETTINGS
+
+    return lambda **settings: Config(**{**SETTINGS, "PRECISION": "float32", **settings})
+
+
+@pytest.fixture(scope="session")
+def shapes_model(tiny_config):
+    """A small model that has learnt the generated shapes. Tests must not change it."""
+    from mrcnn_fpn import MaskRCNN
+    from mrcnn_fpn.data.shapes import ShapesDataset
+
+    model = MaskRCNN(config=tiny_config(STEPS_PER_EPOCH=600))
+    model.train(ShapesDataset(2400), epochs=1)
+    return model
+
+
+@pytest.fixture(scope="session")
+def shapes_file(shapes_model, tmp_path_factory):
+    path = tmp_path_factory.mktemp("model") / "shapes.safetensors"
+    shapes_model.save(path)
+    return path
+
+
+@pytest.fixture(params=["own kernels", "xla"])
+def compiled(request):
+    """Runs `function(*arrays)` as the package would, with and without XLA; gives arrays back."""
+    from mrcnn_fpn import backend
+    from mrcnn_fpn.backend.compiling import Compiled
+
+    if backend.NAME == "jax" and request.param != "xla":
+        pytest.skip("JAX always compiles with XLA")
+
+    def run(function, *arrays):
+        def by_name(inputs):
+            return {f"out{i}": v for i, v in enumerate(function(*(inputs[k] for k in names)))}
+
+        names = [f"in{i}" for i in range(len(arrays))]
+        graph = Compiled(by_name, xla=request.param == "xla", varying={})
+        outputs = graph(dict(zip(names, arrays, strict=True)))
+        return [np.asarray(outputs[f"out{i}"]) for i in range(len(outputs))]
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def python():
+    """Runs the interpreter with arguments in a new process; keywords are environment variables."""
+
+    def run(*arguments, cwd=None, **variables):
+        environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[1]), **variables}
+        command = [sys.executable, *map(str, arguments)]
+        return subprocess.run(
+            command, cwd=cwd, env=environment, capture_output=True, encoding="utf-8", timeout=600
+        )
+
+    return run
