@@ -82,10 +82,17 @@ def inherit(
 def disagreements(config: Config, stored: StoredModel) -> str:
     """A sentence on each setting that makes the model's shapes differ from the file's."""
     names = [name for name in SHAPE_SETTINGS if _differs(config, stored, name)]
-    ratios = stored.settings.get("RPN_ANCHOR_RATIOS", config.RPN_ANCHOR_RATIOS)
-    if len(ratios) != len(config.RPN_ANCHOR_RATIOS):
+    ratios = list(config.RPN_ANCHOR_RATIOS)
+    per_cell = stored.tensors.get("rpn_class_raw/bias")
+    anchors = ""
+    if not stored.complete and per_cell is not None and per_cell.size != len(ratios):
+        anchors = (
+            f" RPN_ANCHOR_RATIOS is {plain(ratios)} here, and the file has {per_cell.size} "
+            "anchors at each place: set the ratios that it was trained with."
+        )
+    elif len(stored.settings.get("RPN_ANCHOR_RATIOS", ratios)) != len(ratios):
         names.append("RPN_ANCHOR_RATIOS")
-    return "".join(
+    return anchors + "".join(
         f" {name} is {plain(getattr(config, name))} here and "
         f"{plain(stored.settings[name])} in the file."
         for name in names

@@ -14,7 +14,7 @@ _NORM_WEIGHTS = {
     "running_mean": "moving_mean",
     "running_var": "moving_variance",
 }
-_BLOCK = re.compile(r"layer(\d)\.(\d+)\.(?:(conv|bn)([123])|downsample\.([01]))")
+_BLOCK = re.compile(r"layer([1-4])\.(\d+)\.(?:(conv|bn)([123])|downsample\.([01]))")
 
 
 def norm_tensor(layer: str, weight: str, value: np.ndarray) -> dict[str, np.ndarray]:

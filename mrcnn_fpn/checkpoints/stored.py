@@ -57,7 +57,8 @@ def _to_json(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else dict(value)
 
 
-def write_model(path: str | os.PathLike[str], model: StoredModel) -> None:
+def model_metadata(model: StoredModel) -> dict[str, str]:
+    """All but the tensors, as `parse_model` reads it."""
     header = {
         "system": model.system,
         "settings": plain(model.settings),
@@ -65,7 +66,11 @@ def write_model(path: str | os.PathLike[str], model: StoredModel) -> None:
         "epoch": model.epoch,
         "training": model.training,
     }
-    metadata = {"format_version": str(FORMAT_VERSION), _KEY: json.dumps(header)}
+    return {"format_version": str(FORMAT_VERSION), _KEY: json.dumps(header)}
+
+
+def write_model(path: str | os.PathLike[str], model: StoredModel) -> None:
+    metadata = model_metadata(model)
     tensors = {name: np.require(value, requirements="C") for name, value in model.tensors.items()}
     with atomic_path(path) as scratch:
         scratch.touch()
