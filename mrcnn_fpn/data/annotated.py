@@ -8,7 +8,7 @@ import numpy as np
 
 from mrcnn_fpn.data import images
 from mrcnn_fpn.data.annotations import CHECKED_ON_OPENING, Annotation, Entry, Source, blame
-from mrcnn_fpn.data.dataset import UNNAMED, Dataset
+from mrcnn_fpn.data.dataset import UNNAMED, Dataset, spelling_key
 from mrcnn_fpn.data.fingerprints import file_digest
 from mrcnn_fpn.data.geometry import Bounds, Box, Shape, Size, clip, has_area
 from mrcnn_fpn.data.instances import Instances
@@ -38,17 +38,28 @@ class AnnotatedDataset(Dataset):
         self.prepare()
         self.sources = ["", *titles]
         for title, source in zip(titles, sources, strict=True):
-            self.source_class_ids[title] = [0, *sorted(self._index[n] for n in source.classes)]
+            self.source_class_ids[title] = [0, *sorted({self._index[n] for n in source.classes})]
             for name, own in source.classes.items():
                 index = self._index[name]
                 key = self.category_ids[index] if own is None else own
                 self.class_from_source_map[f"{title}.{key}"] = index
 
     def _add_classes(self, sources: Sequence[Source], titles: list[str]) -> dict[str, int]:
+        """Declare the classes, and return the index of every spelling of their names."""
         declared: dict[str, tuple[str, Any]] = {}
+        firsts: dict[str, str] = {}
+        aliases = {}
         for title, source in zip(titles, sources, strict=True):
             for name, own in source.classes.items():
-                declared.setdefault(name, (title, own))
+                first = firsts.setdefault(spelling_key(name), name)
+                # Two spellings that one file gives different ids are meant to differ.
+                distinct = own is not None and source.classes.get(first) is not None
+                if name == first or name in declared or distinct:
+                    declared.setdefault(name, (title, own))
+                else:
+                    aliases[name] = first
+                    message = f"the class {name!r} is read as {first!r}"
+                    self.problems.add(Problem(source.entries[0].name, None, message))
         declared = declared or {UNNAMED: (titles[0], None)}
         spare = max((own for _, own in declared.values() if isinstance(own, int)), default=0)
         taken = set()
@@ -57,7 +68,8 @@ class AnnotatedDataset(Dataset):
                 own = spare = spare + 1
             taken.add(own)
             self.class_info.append({"source": title, "id": own, "name": name})
-        return {name: index for index, name in enumerate(declared, 1)}
+        indices = {name: index for index, name in enumerate(declared, 1)}
+        return {alias: indices[name] for alias, name in aliases.items()} | indices
 
     def _add_entry(self, title: str, entry: Entry) -> None:
         path = entry.image if isinstance(entry.image, str) else None

@@ -1,5 +1,6 @@
 """The one model of annotations that every format's reader produces."""
 
+import re
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,6 +13,7 @@ from mrcnn_fpn.errors import DataError
 
 # Up to this many images are checked on opening. In a larger set, each is checked as it loads.
 CHECKED_ON_OPENING = 5000
+_INVISIBLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u200b\ufeff\ud800-\udfff]")
 
 
 @dataclass(slots=True)
@@ -88,7 +90,7 @@ def class_name(value: Any) -> str:
     if isinstance(value, dict | list):
         raise DataError(f"a class name must be text, not a {type(value).__name__}")
     text = "" if value is None else " ".join(str(value).split())
-    return unicodedata.normalize("NFC", text) or UNNAMED
+    return unicodedata.normalize("NFC", _INVISIBLE.sub("", text)) or UNNAMED
 
 
 def grouped(objects: Sequence[Annotation], groups: Sequence[Any]) -> list[Annotation]:

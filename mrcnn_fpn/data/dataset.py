@@ -3,6 +3,7 @@
 import hashlib
 import html
 import os
+import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -207,6 +208,11 @@ class Dataset:
             pixels = file_digest(path) if on_disk else numbers_digest(self.load_image(image_id))
             digests += [pixels, instances_digest(self.load_instances(image_id))]
         return digests
+
+
+def spelling_key(name: str) -> str:
+    """Equal for "Cat" and "cat". Names as short as "A" and "a" may well be two classes."""
+    return unicodedata.normalize("NFKC", name).casefold() if len(name) > 2 else name
 
 
 def _checked(

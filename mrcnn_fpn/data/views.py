@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mrcnn_fpn.data.dataset import UNNAMED, Dataset
+from mrcnn_fpn.data.dataset import UNNAMED, Dataset, spelling_key
 from mrcnn_fpn.data.instances import Instances
 from mrcnn_fpn.errors import DataError
 
@@ -53,7 +53,9 @@ class View(Dataset):
             raise DataError(f"Class names must be distinct, after the background; got {names}.")
         if parent.class_names[1:] == [UNNAMED] and len(wanted) == 1:
             wanted[UNNAMED] = 1  # Files that name no class can only mean this one.
-        self._index = np.array([0, *(wanted.get(n, 0) for n in parent.class_names[1:])], np.int32)
+        alike = {spelling_key(name): index for name, index in wanted.items()}
+        found = [wanted.get(n) or alike.get(spelling_key(n), 0) for n in parent.class_names[1:]]
+        self._index = np.array([0, *found], np.int32)
         homeless = set(np.flatnonzero(self._index == 0).tolist()) - {0}
         for image_id in self._ids if homeless else ():
             for old in sorted(parent._classes_in(image_id) & homeless):

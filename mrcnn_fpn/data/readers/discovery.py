@@ -165,7 +165,9 @@ def _read_document(file: str, folder: Folder) -> Source | None:
             head = stream.read(4096).replace(b"\0", b"").lower()
         for table in (via, label_studio):
             if table.CSV_COLUMN.encode() in head.replace(b" ", b"_"):
-                return table.read(table.from_csv(read_text(file)), file, folder)
+                records = table.from_csv(read_text(file))
+                if table.recognises(records):
+                    return table.read(records, file, folder)
         return None
     document = read_xml(file) if suffix == ".xml" else read_json(file)
     for reader in (voc, cvat) if suffix == ".xml" else (coco, labelme, geojson, via, label_studio):

@@ -51,7 +51,8 @@ def read(document: Any, file: str, folder: Folder) -> Source:
 
 
 def _has_scores(features: list[dict[str, Any]]) -> bool:
-    return bool(features) and all("score" in (f.get("properties") or {}) for f in features)
+    properties = (feature.get("properties") or {} for feature in features)
+    return bool(features) and all("score" in (p.get("measurements") or p) for p in properties)
 
 
 def _polygons(geometry: dict[str, Any] | None) -> Iterator[list[np.ndarray]]:
@@ -130,7 +131,7 @@ def _on_maps(
     placed = atlas.place(outlines, crs, one_image=len(folder.with_suffix(".geojson")) > 1)
     if not placed and crs:
         fault = "none of the GeoTIFFs beside it covers them" if atlas else "its GeoTIFF is missing"
-        raise DataError(f"its features are in map coordinates ({crs[:60]}), but {fault}")
+        raise DataError(f"its features are in map coordinates ({crs!r:.60}), but {fault}")
     if not placed:
         return None
     seen = {index for found in placed.values() for index in found}

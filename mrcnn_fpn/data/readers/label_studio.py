@@ -32,7 +32,7 @@ def recognises(document: Any) -> bool:
         and (
             ("data" in task and ("annotations" in task or "completions" in task))
             or {"task", "result"} <= task.keys()
-            or {"annotation_id", "annotator"} <= task.keys()
+            or {"annotation_id", "annotator", "lead_time"} <= task.keys()
             or any(_is_short_regions(value) for value in task.values())
         )
         for task in (document if isinstance(document, list) else [document])

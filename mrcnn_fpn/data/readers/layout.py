@@ -92,7 +92,11 @@ def split_in(path: str, strict: bool = False) -> str | None:
 
 def folded(name: str) -> str:
     """A file's name as macOS and Windows compare it."""
-    return name.lower() if name.isascii() else unicodedata.normalize("NFC", name).casefold()
+    if name.isascii():
+        return name.lower()
+    # In an ASCII locale, Python hands over a name's other bytes as escapes.
+    text = name.encode("utf-8", "surrogateescape").decode("utf-8", "surrogateescape")
+    return unicodedata.normalize("NFC", text).casefold()
 
 
 def stem(path: str) -> str:

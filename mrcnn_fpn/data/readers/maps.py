@@ -107,7 +107,7 @@ def _reprojected(
         from rasterio.crs import CRS
     except ImportError as error:
         raise MissingPackageError(
-            f"The labels ({crs[:60]}) and {sheet.path} use different reference systems. "
+            f"The labels ({crs!r:.60}) and {sheet.path} use different reference systems. "
             "To convert between them, run: pip install 'mrcnn-fpn[geo]'"
         ) from error
     rings = [ring for polygons in features for polygon in polygons for ring in polygon]
@@ -117,6 +117,6 @@ def _reprojected(
         target = CRS.from_epsg(sheet.epsg) if sheet.epsg else CRS.from_wkt(sheet.crs_name())
         points = np.transpose(warp.transform(source, target, *np.vstack(rings).T))
     except Exception as error:  # GDAL's errors share no public base class.
-        raise DataError(f"its coordinates ({crs[:60]}) cannot be converted: {error}") from error
+        raise DataError(f"its coordinates ({crs!r:.60}) cannot be converted: {error}") from error
     pieces = iter(np.split(points, np.cumsum([len(ring) for ring in rings])))
     return [[[next(pieces) for _ in polygon] for polygon in polygons] for polygons in features]

@@ -1,10 +1,11 @@
 """Making one dataset of a folder's annotation files, which may label the same images."""
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from mrcnn_fpn.data.annotations import Annotation, Entry, Source, blame
+from mrcnn_fpn.data.dataset import spelling_key
 from mrcnn_fpn.data.geometry import Box
 from mrcnn_fpn.data.readers.class_attributes import name_objects
 from mrcnn_fpn.data.readers.folder import Folder
@@ -35,9 +36,12 @@ def merge(sources: Sequence[Source], folder: Folder) -> Source:
         whole.has_masks |= source.has_masks
         for name, own in source.classes.items():
             whole.classes.setdefault(name, own)
-    found = {o.name for o in _objects(whole.entries) if o.name and not isinstance(o.shape, str)}
-    found.update(*(source.names for source in kept))
-    whole.classes |= dict.fromkeys(sorted(found - whole.classes.keys()))
+    drawn = (o for o in _objects(whole.entries) if not isinstance(o.shape, str))
+    counts = Counter(o.name for o in drawn if o.name)
+    counts.update(name for source in kept for name in source.names)
+    # Of one name's spellings the commonest comes first, and so stands for them all.
+    for name in sorted(counts, key=lambda name: (spelling_key(name), -counts[name], name)):
+        whole.classes.setdefault(name, None)
     return whole
 
 
@@ -82,7 +86,8 @@ def _without_repeats(sources: list[Source], folder: Folder) -> list[Source]:
     passed_over: dict[str, list[tuple[Entry, Entry]]] = defaultdict(list)
     for source in sorted(sources, key=lambda each: ranks[id(each)]):
         if source.predicted and has_labels:
-            folder.note(source.entries[0].files[0], "not used: it holds a model's detections")
+            message = "not used: it holds a model's detections. To train on them, give its path too"
+            folder.note(source.entries[0].files[0], message)
             source.entries = []
         own = []
         for entry in source.entries:

@@ -48,16 +48,26 @@ def from_csv(text: str) -> list[dict[str, Any]]:
     records: dict[str, dict[str, Any]] = {}
     for line, row in read_table(text, CSV_COLUMN):
         with blame(f"row {line}"):
-            name = row["filename"]
+            shape, attributes = _cell(row, CSV_COLUMN), _cell(row, "region_attributes")
+            if not shape and row.get("region_count", "0") not in ("0", ""):
+                raise DataError(f"it counts {row['region_count']} regions, but has no shape")
+            if not (name := row["filename"]):
+                raise DataError("it has no filename")
             record = records.setdefault(name, {"filename": name, "regions": []})
-            shape, attributes = (
-                json.loads(row[k] or "{}") for k in (CSV_COLUMN, "region_attributes")
-            )
             if shape:
                 record["regions"].append(
                     {"shape_attributes": shape, "region_attributes": attributes}
                 )
     return list(records.values())
+
+
+def _cell(row: dict[str, str], column: str) -> Any:
+    try:
+        return json.loads(row[column] or "{}")
+    except json.JSONDecodeError as error:
+        raise DataError(
+            f"its {column} is not JSON as VIA writes it: {row[column]!r:.60}"
+        ) from error
 
 
 def _records(document: Any) -> list[Any]:

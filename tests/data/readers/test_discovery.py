@@ -1,6 +1,9 @@
 import json
+import os
 import pickle
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -96,6 +99,24 @@ def test_names_match_whatever_their_case_or_accent_encoding(files):
     files.image("cafe\u0301.PNG")
     files.text("x.json", coco("Caf\u00e9"))
     assert len(files.load()) == 1
+
+
+def test_an_ascii_locale_gives_the_same_dataset(files):
+    files.image("img/猫.png")
+    files.text("x.json", coco("img\\猫"))
+    code = "import sys, mrcnn_fpn; print(mrcnn_fpn.load_dataset(sys.argv[1]).fingerprint())"
+    ascii_only = {**os.environ, "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    printed = subprocess.check_output([sys.executable, "-c", code, files.root], env=ascii_only)
+    assert printed.decode().strip() == files.load().fingerprint()
+
+
+def test_a_class_typed_in_two_ways_is_one_class(files):
+    for name, kind in zip("abcde", ["cat", "CAT ", "cat\0", "A", "a"], strict=True):
+        label(files, name, kind=kind)
+    dataset = files.load()
+    assert dataset.class_names == ["BG", "A", "a", "cat"]
+    assert [files.objects(dataset, i)[0][0] for i in range(3)] == ["cat"] * 3
+    assert files.objects(files.load(classes=["Cat", "a", "A"]))[0][0] == "Cat"
 
 
 def test_files_that_label_the_same_image(files):
