@@ -1,7 +1,6 @@
 """Everything that differs between TensorFlow and JAX. Importing this package loads Keras."""
 
 import os
-import platform
 import sys
 from importlib.util import find_spec
 
@@ -13,9 +12,6 @@ _INSTALL = "Run `pip install --upgrade keras tensorflow` (or `keras jax`)."
 def _load_keras() -> str:
     if "keras" not in sys.modules and not find_spec("tensorflow") and find_spec("jax"):
         os.environ.setdefault("KERAS_BACKEND", "jax")
-    if platform.machine() in ("x86_64", "AMD64"):
-        # TensorFlow leaves oneDNN off on processors with only AVX2, where it is faster too.
-        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     try:
         import keras
     except ImportError as error:
