@@ -8,15 +8,18 @@ if TYPE_CHECKING:
     from mrcnn_fpn.data.dataset import Dataset
     from mrcnn_fpn.data.loading import load_dataset
     from mrcnn_fpn.evaluation import evaluate
-    from mrcnn_fpn.model import FasterRCNN, MaskRCNN, load_model
-    from mrcnn_fpn.network.pyramid import feature_pyramid
+    from mrcnn_fpn.extractor import feature_pyramid
+    from mrcnn_fpn.model import RPN, FasterRCNN, FastRCNN, MaskRCNN, SegmentProposer, load_model
 
 __version__ = "0.1.0"
 __all__ = [
+    "RPN",
     "Config",
     "Dataset",
+    "FastRCNN",
     "FasterRCNN",
     "MaskRCNN",
+    "SegmentProposer",
     "evaluate",
     "feature_pyramid",
     "load_dataset",
@@ -27,10 +30,13 @@ __all__ = [
 _HOMES = {
     "Config": "config",
     "Dataset": "data.dataset",
+    "FastRCNN": "model",
     "FasterRCNN": "model",
     "MaskRCNN": "model",
+    "RPN": "model",
+    "SegmentProposer": "model",
     "evaluate": "evaluation",
-    "feature_pyramid": "network.pyramid",
+    "feature_pyramid": "extractor",
     "load_dataset": "data.loading",
     "load_model": "model",
 }

@@ -62,6 +62,36 @@ class Config:
     # False keeps batch norm fixed. True or None trains it, which needs large batches.
     TRAIN_BN: bool | None = False
 
+    # --- Variants from the FPN paper (docs/paper.md) ---
+    # "fpn"; one map, "c4", "c5" or "p2"; "no_top_down"; "no_lateral"; or an "image" pyramid.
+    PYRAMID: str = "fpn"
+    # Lateral and top-down maps meet by "sum", or by "concat" and a 1×1 convolution.
+    PYRAMID_MERGE: str = "sum"
+    # What follows on each level: a 3×3 "conv", "none", "conv_relu" or a "residual" block.
+    PYRAMID_OUTPUT: str = "conv"
+    RPN_HEAD_PER_LEVEL: bool = False
+    # RoIAlign, or Fast R-CNN's "max" over whole cells.
+    ROI_POOLING: str = "align"
+    # False gives the RPN a backbone and pyramid of its own.
+    SHARED_FEATURES: bool = True
+    # Train a FasterRCNN in four steps, not jointly.
+    ALTERNATING_TRAINING: bool = False
+    # For FastRCNN: "selective_search", a saved RPN, or a .npz or COCO .json file of boxes.
+    PROPOSALS: str | None = None
+    # The box head also sees the whole image, pooled as one RoI.
+    GLOBAL_CONTEXT: bool = False
+    # Train the box head on the RoIs with the highest loss, not on random ones.
+    HARD_EXAMPLE_MINING: bool = False
+    # Times that detection pools and regresses each box. With more than one, boxes also vote.
+    BOX_ITERATIONS: int = 1
+    # Detect at each of these factors on the usual scale, and merge.
+    TEST_SCALES: Sequence[float] = (1.0,)
+    # Sides of the segment heads: 5, 7 or both. None is both in a SegmentProposer, else no head.
+    SEGMENT_WINDOWS: Sequence[int] | None = None
+    SEGMENT_HEAD_SIZE: int = 512
+    SEGMENT_MASK_SIZE: int = 28
+    SEGMENT_SAMPLES_PER_IMAGE: int = 128
+
     # --- Images ---
     # The short side is enlarged to IMAGE_MIN_DIM, and by IMAGE_MIN_SCALE at least. Then "square"
     # holds the long side to IMAGE_MAX_DIM; "pad64" does not; "crop" is as "pad64" but trains on

@@ -1,8 +1,10 @@
 """`Core`: a model's settings, weights and compiled graphs, kept in step with each other."""
 
 import copy
+import os
 import threading
 from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,17 +12,22 @@ import numpy as np
 from mrcnn_fpn.backend.devices import gpu_count
 from mrcnn_fpn.checkpoints.fitting import fit_weights, layer_of
 from mrcnn_fpn.checkpoints.inheritance import SHAPE_SETTINGS, inherit
+from mrcnn_fpn.checkpoints.opening import open_weights
 from mrcnn_fpn.checkpoints.stored import StoredModel, plain
 from mrcnn_fpn.config import Config
 from mrcnn_fpn.conventions import Conventions
+from mrcnn_fpn.data.dataset import Dataset
+from mrcnn_fpn.data.proposals import LIST_SUFFIXES, ProposalSource, read_proposals
 from mrcnn_fpn.errors import ConfigError, WeightsError
+from mrcnn_fpn.inference.passes import detect_all
 from mrcnn_fpn.inference.predictor import Predictor
 from mrcnn_fpn.inference.preparation import Frame, frame_image
+from mrcnn_fpn.inference.proposers import Proposer
 from mrcnn_fpn.inference.results import Result
-from mrcnn_fpn.inference.tiling import detect_image
 from mrcnn_fpn.messages import some
 from mrcnn_fpn.network.detector import Network
 from mrcnn_fpn.settings.checks import check_setting
+from mrcnn_fpn.settings.systems import ONE_CLASS, SELECTIVE_SEARCH, SYSTEMS, Parts, check_system
 
 # What a built network cannot change, and what its compiled graphs hold as constants.
 _BUILT_IN = (*SHAPE_SETTINGS, "RPN_ANCHOR_STRIDE", "PRECISION", "JIT_COMPILE")
@@ -35,6 +42,7 @@ _COMPILED_IN = (
     "DETECTION_NMS_THRESHOLD",
     "DETECTION_MAX_INSTANCES",
     "DETECTION_CLASS_AGNOSTIC_NMS",
+    "BOX_ITERATIONS",
 )
 
 
@@ -47,6 +55,7 @@ class Core:
         system: The name of the model class that these parts make.
         asked_for: The class that the user made. Data with no masks makes it a lesser `system`.
         pretrained: The layers whose weights came from a file.
+        proposals: Where a FastRCNN's come from, in place of the setting PROPOSALS.
     """
 
     def __init__(self, config: Config, system: str) -> None:
@@ -59,7 +68,14 @@ class Core:
         self._built_with: dict[str, Any] = {}
         self._predictor: tuple[Any, Predictor] | None = None
         self._lock = threading.RLock()
+        self.proposals: Any = None
+        self._source: tuple[Any, ProposalSource] | None = None
+        self._lower_threshold()
         self.refresh()
+
+    def _lower_threshold(self) -> None:
+        if self.parts.proposes_only and not self.config.is_fixed("DETECTION_MIN_CONFIDENCE"):
+            self.config.fill("DETECTION_MIN_CONFIDENCE", 0.0, "proposals go by rank")
 
     def refresh(self) -> None:
         """Take over the settings that changed, or refuse them."""
@@ -69,7 +85,10 @@ class Core:
             for name, value in given.items():
                 if name not in seen or seen[name] != self._seen[name]:
                     setattr(self.config, name, value)
+            for name, value in ONE_CLASS.items() if self.parts.proposes_only else ():
+                setattr(self.config, name, copy.copy(value))
             self.config.validate()
+            check_system(self.config, self.system)
             if self.config.GPU_COUNT > 1:
                 raise ConfigError(
                     f"GPU_COUNT is {self.config.GPU_COUNT}, but this machine has {gpu_count()} "
@@ -92,8 +111,12 @@ class Core:
             return self._network
 
     @property
+    def parts(self) -> Parts:
+        return SYSTEMS[self.system]
+
+    @property
     def has_masks(self) -> bool:
-        return self.system == "MaskRCNN"
+        return self.parts.masks or self.parts.segments
 
     @property
     def has_weights(self) -> bool:
@@ -120,6 +143,7 @@ class Core:
         fine_tuning = fine_tuning or bool(excluded) or stored.system is None
         config = inherit(self.config, stored, excluded, fine_tuning)
         config.validate()
+        check_system(config, self.system)
         same = (stored.conventions, _structure(config)) == (self.conventions, self._built_with)
         network = self.network if same else self._build(config, stored.conventions)
         loaded = fit_weights(network, config, stored, excluded, fine_tuning)
@@ -129,6 +153,7 @@ class Core:
         vars(self.config).update(vars(config))
         self.conventions = stored.conventions
         self._use(network, config)
+        self._lower_threshold()
 
     def rebuild(
         self, system: str, settings: dict[str, tuple[Any, str]], drop: Collection[str]
@@ -148,10 +173,13 @@ class Core:
     def snapshot(self, epoch: int = 0) -> StoredModel:
         """Everything that a saved model holds."""
         self.refresh()
-        tensors, settings = _tensors(self.network), self.config.to_dict()
+        tensors, settings = _tensors(self.network), plain(self.config.to_dict())
         if settings["WEIGHTS"] is not None:
             # A shared file should not give away its maker's folders.
             settings["WEIGHTS"] = str(settings["WEIGHTS"]).replace("\\", "/").rpartition("/")[2]
+        origin = self.config.PROPOSALS if self.proposals is None else self.proposals
+        # Any other source lies outside the file, and has to be given again.
+        settings["PROPOSALS"] = SELECTIVE_SEARCH if _is_search(origin) else None
         return StoredModel(tensors, settings, self.conventions, self.system, epoch=epoch)
 
     def require_weights(self, to: str) -> None:
@@ -168,31 +196,69 @@ class Core:
             self.require_weights("detect")
             key = plain([getattr(self.config, name) for name in _COMPILED_IN])
             if self._predictor is None or self._predictor[0] != key:
-                self._predictor = key, Predictor(self.network, self.config)
+                kind = Proposer if self.parts.proposes_only else Predictor
+                self._predictor = key, kind(self.network, self.config)
             return self._predictor[1]
 
     def frame(self, image: Any, scale: float | None = None) -> Frame:
         return frame_image(image, self.config, self.conventions, scale)
 
+    @property
+    def proposal_source(self) -> ProposalSource:
+        with self._lock:
+            origin = self.config.PROPOSALS if self.proposals is None else self.proposals
+            if self._source is None or self._source[0] is not origin:
+                self._source = origin, ProposalSource(_opened(origin))
+            return self._source[1]
+
+    def listed_proposals(self, dataset: Dataset, image_id: int) -> Any:
+        return self.proposal_source.in_dataset(dataset, image_id)
+
     def detect_each(
-        self, images: Iterable[Any], min_confidence: float | None = None
+        self,
+        images: Iterable[Any],
+        min_confidence: float | None = None,
+        proposals: Iterable[Any] | None = None,
     ) -> Iterator[Result]:
         predictor, names = self.predictor, self.class_names
         least = self.config.DETECTION_MIN_CONFIDENCE if min_confidence is None else min_confidence
         check_setting("DETECTION_MIN_CONFIDENCE", least)
 
-        def detect(pixels: np.ndarray, scale: float | None) -> Result:
-            return predictor.detect(self.frame(pixels, scale), least, names)
+        def detect(pixels: np.ndarray, scale: float | None, rois: np.ndarray | None) -> Result:
+            return predictor.detect(self.frame(pixels, scale), least, names, rois)
 
-        return (detect_image(image, detect, self.config) for image in images)
+        source = self.proposal_source if self.parts.takes_proposals else None
+        return detect_all(images, detect, predictor.merge, self.config, source, proposals)
 
     def _build(self, config: Config, conventions: Conventions) -> Network:
-        return Network(config, conventions, masks=self.has_masks)
+        return Network(config, conventions, **self.parts._asdict())
 
     def _use(self, network: Network, config: Config) -> None:
         if network is not self._network:
             self._predictor = None
         self._network, self._built_with = network, _structure(config)
+
+
+def _is_search(origin: Any) -> bool:
+    return isinstance(origin, str) and origin == SELECTIVE_SEARCH
+
+
+def _opened(origin: Any) -> Any:
+    """A source of proposals as a function of pixels, or as boxes by file name."""
+    if _is_search(origin):
+        from mrcnn_fpn.data.selective_search import selective_search
+
+        return selective_search
+    if isinstance(origin, str | os.PathLike):
+        if not Path(origin).exists():
+            raise ConfigError(f"PROPOSALS is neither {SELECTIVE_SEARCH!r} nor a file: {origin}.")
+        if Path(origin).suffix.lower() in LIST_SUFFIXES:
+            return read_proposals(origin)
+        stored, origin = open_weights(origin), Core(Config(), "RPN")
+        origin.load(stored)
+    if hasattr(origin, "detect_each"):
+        return lambda pixels: next(origin.detect_each([pixels], 0.0)).boxes
+    return origin
 
 
 def _structure(config: Config) -> dict[str, Any]:

@@ -18,8 +18,11 @@ from mrcnn_fpn.config import Config
 from mrcnn_fpn.core import Core
 from mrcnn_fpn.errors import ConfigError, DataError, WeightsError
 from mrcnn_fpn.inference import inspection
+from mrcnn_fpn.inference.proposers import propose_segments
 from mrcnn_fpn.inference.results import Result
 from mrcnn_fpn.messages import log as _log
+from mrcnn_fpn.settings.systems import Parts
+from mrcnn_fpn.training.alternating import train_alternately
 from mrcnn_fpn.training.folder import RunFolder, dated_folders
 from mrcnn_fpn.training.run import Request, Run
 
@@ -87,6 +90,10 @@ class Detector:
         return self._core.has_masks
 
     @property
+    def parts(self) -> Parts:
+        return self._core.parts
+
+    @property
     def epoch(self) -> int:
         """Epochs trained in this run."""
         return self._run.state.epoch
@@ -148,16 +155,23 @@ class Detector:
             no_augmentation_sources,
             started or time.monotonic(),
         )
-        self._run.train(self._core, request)
+        self._core.refresh()
+        if self.SYSTEM == "FasterRCNN" and self.config.ALTERNATING_TRAINING:
+            train_alternately(self._run, self._core, request)
+        else:
+            self._run.train(self._core, request)
 
     def detect(
         self, images: Sequence[Any], verbose: int = 0, min_confidence: float | None = None
     ) -> list[Result]:
         """One result for each array, Pillow image or path. Sizes may differ."""
+        return self._detect(images, verbose, min_confidence)
+
+    def _detect(self, images: Any, verbose: int, *options: Any) -> list[Result]:
         is_one = isinstance(images, np.ndarray) and images.ndim < 4
         if is_one or isinstance(images, str) or not isinstance(images, Iterable):
             raise DataError("detect takes a list of images. For one, write detect([image])[0].")
-        results = list(self.detect_each(images, min_confidence))
+        results = list(self.detect_each(images, *options))
         for result in results if verbose else ():
             _log.info("%r", result)
         return results
@@ -167,6 +181,12 @@ class Detector:
     ) -> Iterator[Result]:
         """As `detect`, one image at a time, for streams and long lists."""
         return self._core.detect_each(images, min_confidence)
+
+    def segments(self, image: Any) -> Result:
+        """The masks that the heads of SEGMENT_WINDOWS propose in one pass over an image."""
+        if not self._core.network.segment_heads:
+            raise ConfigError("The model has no segment heads. Train it with SEGMENT_WINDOWS set.")
+        return propose_segments(self._core.predictor, self._core.frame(image))
 
     def activations(self, image: Any, names: Sequence[str] | None = None) -> dict[str, np.ndarray]:
         """[h, w, C] maps over the image: C2..C5 and P2..P6, or those that `names` asks for.
@@ -256,7 +276,70 @@ class MaskRCNN(Detector):
     SYSTEM = "MaskRCNN"
 
 
-_SYSTEMS = {system.SYSTEM: system for system in (FasterRCNN, MaskRCNN)}
+class RPN(Detector):
+    """Proposes boxes around objects of any class."""
+
+    SYSTEM = "RPN"
+
+
+class SegmentProposer(Detector):
+    """Proposes masks of objects of any class, as DeepMask does."""
+
+    SYSTEM = "SegmentProposer"
+
+
+class FastRCNN(Detector):
+    """Classifies and refines boxes that are proposed from outside.
+
+    Args:
+        proposals: What PROPOSALS may be, or else an `RPN`, a function from an image to
+            [N, (y1, x1, y2, x2)] pixels, or a dict of such arrays by file name.
+    """
+
+    SYSTEM = "FastRCNN"
+
+    def __init__(
+        self,
+        mode: str | None = None,
+        config: Config | None = None,
+        model_dir: Location | None = None,
+        proposals: Any = None,
+    ) -> None:
+        super().__init__(mode, config, model_dir)
+        self.proposals = proposals
+
+    @property
+    def proposals(self) -> Any:
+        return self._core.proposals
+
+    @proposals.setter
+    def proposals(self, source: Any) -> None:
+        self._core.proposals = source
+
+    def listed_proposals(self, dataset: Dataset, image_id: int) -> Any:
+        """The boxes that the dataset or a file holds for an image; None if they are computed."""
+        return self._core.listed_proposals(dataset, image_id)
+
+    def detect(
+        self,
+        images: Sequence[Any],
+        verbose: int = 0,
+        min_confidence: float | None = None,
+        proposals: Iterable[Any] | None = None,
+    ) -> list[Result]:
+        """`proposals`, one array for each image, take the place of the model's own source."""
+        return self._detect(images, verbose, min_confidence, proposals)
+
+    def detect_each(
+        self,
+        images: Iterable[Any],
+        min_confidence: float | None = None,
+        proposals: Iterable[Any] | None = None,
+    ) -> Iterator[Result]:
+        return self._core.detect_each(images, min_confidence, proposals)
+
+
+_SYSTEMS = {s.SYSTEM: s for s in (MaskRCNN, FasterRCNN, FastRCNN, RPN, SegmentProposer)}
 
 
 def load_model(path: Location, **settings: Any) -> Detector:

@@ -39,6 +39,7 @@ def fit_weights(
     }
     if partial and "conv1/kernel" in tensors:
         tensors["conv1/kernel"] = _with_bands(tensors["conv1/kernel"], config.IMAGE_CHANNEL_COUNT)
+    tensors = network.offered(tensors, as_start=partial)
 
     def absent(names: Collection[str], within: Collection[str], may_lack: bool) -> list[str]:
         """Layers of `names` that `within` lacks, leaving out whole heads if it `may_lack` them."""

@@ -2,12 +2,14 @@
 
 import copy
 from collections.abc import Collection
+from dataclasses import replace
 
 import numpy as np
 
 from mrcnn_fpn.checkpoints.stored import FUNCTION, StoredModel, plain
 from mrcnn_fpn.config import Config
 from mrcnn_fpn.errors import ConfigError, WeightsError
+from mrcnn_fpn.settings.systems import USUAL_ARRANGEMENT
 
 FROM_WEIGHTS = "from the weights"
 CLASS_LAYERS = ("mrcnn_class_logits", "mrcnn_bbox_fc", "mrcnn_mask")
@@ -25,12 +27,18 @@ SHAPE_SETTINGS = (
     "POOL_SIZE",
     "MASK_POOL_SIZE",
     "MASK_SHAPE",
+    *USUAL_ARRANGEMENT,
+    "SEGMENT_HEAD_SIZE",
+    "SEGMENT_MASK_SIZE",
 )
 # Settings that change what a layer's weights mean, though they would still fit.
 _MEANING = {
     "RPN_BBOX_STD_DEV": "rpn_bbox_pred",
     "BBOX_STD_DEV": "mrcnn_bbox_fc",
     "MASK_POOL_SIZE": "mrcnn_mask_conv1",
+    "ROI_POOLING": "mrcnn_bbox_fc",
+    "PYRAMID": "fpn_c5p5",
+    "PYRAMID_OUTPUT": "fpn_c5p5",
 }
 MACHINE_SETTINGS = ("GPU_COUNT", "WORKERS", "JIT_COMPILE")
 _OF_THE_DATA = ("NUM_CLASSES", "IMAGE_CHANNEL_COUNT")
@@ -48,6 +56,7 @@ def inherit(
     """
     config = copy.copy(config)
     if stored.system:
+        stored = replace(stored, settings=USUAL_ARRANGEMENT | stored.settings)
         for name in [name for name, why in config.reasons.items() if why == FROM_WEIGHTS]:
             config.unset(name)
     chosen = set(config.reasons)
@@ -71,7 +80,11 @@ def inherit(
             is_array = isinstance(getattr(Config, name), np.ndarray)
             config.fill(name, np.array(value) if is_array else value, FROM_WEIGHTS)
     for name, layer in _MEANING.items():
-        if layer not in excluded and _differs(config, stored, name):
+        if (
+            layer not in excluded
+            and f"{layer}/kernel" in stored.tensors
+            and _differs(config, stored, name)
+        ):
             raise ConfigError(
                 f"{name} is {plain(getattr(config, name))}, but {stored.name} was trained with "
                 f"{plain(stored.settings[name])}. Leave it unset."

@@ -5,8 +5,9 @@ from pathlib import Path
 
 from mrcnn_fpn.commands.options import add_settings, parse_settings, positive_number
 from mrcnn_fpn.messages import log
+from mrcnn_fpn.settings.systems import SYSTEMS
 
-MODELS = ("MaskRCNN", "FasterRCNN")
+MODELS = tuple(SYSTEMS)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

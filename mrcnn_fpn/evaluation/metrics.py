@@ -39,6 +39,9 @@ class Metrics(Mapping[str, Any]):
         max_detections: The limit for each image and class, if there was one.
     """
 
+    # The figures that validation logs, for each kind. The first picks the best epoch.
+    headlines = ("ap", "ap50")
+
     def __init__(
         self,
         class_names: Sequence[str],
@@ -74,7 +77,7 @@ class Metrics(Mapping[str, Any]):
     def at(self, threshold: float) -> "Metrics":
         """The same detections, with precision, recall and errors taken at another score."""
         source = self.class_names, self.image_names, self._matches, self.matched_by
-        return Metrics(*source, threshold, self.notes, self.max_detections)
+        return type(self)(*source, threshold, self.notes, self.max_detections)
 
     @property
     def per_class(self) -> dict[str, dict[str, Any]]:

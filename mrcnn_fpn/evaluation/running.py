@@ -11,10 +11,13 @@ from rich.progress import track
 
 from mrcnn_fpn.data.dataset import UNNAMED, Dataset
 from mrcnn_fpn.data.instances import Instances
+from mrcnn_fpn.data.one_class import OneClass
 from mrcnn_fpn.errors import DataError
 from mrcnn_fpn.evaluation.metrics import MIN_SCORE, Metrics, check_threshold
+from mrcnn_fpn.evaluation.proposals import ProposalScorer
 from mrcnn_fpn.evaluation.scorer import Scorer
 from mrcnn_fpn.inference.results import Result
+from mrcnn_fpn.settings.systems import Parts
 
 
 def evaluate(
@@ -35,7 +38,7 @@ def evaluate(
     """
     threshold = working_threshold(model, threshold)
     trial = Trial(model, dataset)
-    scorer = Scorer(trial.class_names, max_detections=max_detections)
+    scorer = trial.scorer(max_detections)
     console = Console(stderr=True)
     cases = track(
         trial.run(trial.image_ids),
@@ -72,7 +75,9 @@ class Trial:
     def __init__(self, model: Any, dataset: Dataset) -> None:
         if not len(dataset.image_ids):
             raise DataError("The dataset has no images to score. Was prepare() called?")
-        self.model = model
+        self.model, self._parts = model, getattr(model, "parts", Parts(rpn=True, boxes=True))
+        if self._parts.proposes_only:
+            dataset = OneClass(dataset)
         self.dataset, self.notes = _pair_classes(model, dataset)
         self.class_names = list(self.dataset.class_names)
         self.image_ids = [int(image_id) for image_id in dataset.image_ids]
@@ -81,9 +86,18 @@ class Trial:
         if all(isinstance(own, Integral) for own in own_ids.values()):
             self.image_ids.sort(key=own_ids.__getitem__)
 
+    def scorer(self, max_detections: int | None = None) -> Scorer:
+        kind = ProposalScorer if self._parts.proposes_only else Scorer
+        return kind(self.class_names, max_detections=max_detections)
+
     def run(self, image_ids: Sequence[int]) -> Iterator[Case]:
         images = (self.dataset.load_image(image_id) for image_id in image_ids)
-        results = self.model.detect_each(images, min_confidence=MIN_SCORE)
+        options: dict[str, Any] = {
+            "min_confidence": 0.0 if self._parts.proposes_only else MIN_SCORE
+        }
+        if self._parts.takes_proposals:
+            options["proposals"] = (self.model.listed_proposals(self.dataset, i) for i in image_ids)
+        results = self.model.detect_each(images, **options)
         for image_id, result in zip(image_ids, results, strict=True):
             yield Case(
                 self.dataset.image_name(image_id),

@@ -27,6 +27,8 @@ class Scorer:
         max_detections: Keep this many detections for each image and class; COCO keeps 100.
     """
 
+    _metrics_class = Metrics
+
     def __init__(self, class_names: Sequence[str], *, max_detections: int | None = None) -> None:
         check_max_detections(max_detections)
         self.class_names = list(class_names)
@@ -115,7 +117,7 @@ class Scorer:
             )
         matched_by = "mask" if complete else "box"
         source = self.class_names, list(self._names), matches, matched_by
-        return Metrics(*source, threshold, notes, self.max_detections)
+        return self._metrics_class(*source, threshold, notes, self.max_detections)
 
     def _rank(self, result: Result, labelled: np.ndarray | None) -> tuple[Result, np.ndarray]:
         """The detections to score, best first, and the place of each within its class."""

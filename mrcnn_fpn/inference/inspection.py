@@ -22,7 +22,7 @@ def activations(
     network = predictor.network
     if names is None:
         names = sorted(name for name in network.maps if name[0] in "CP")
-    objectness = {f"objectness{level}": index for index, level in enumerate(network.levels)}
+    objectness = _objectness_names(network)
     wanted = {name: _tensor(network, name) for name in names if name not in objectness}
     found = {name: value[0] for name, value in run_tensors(network, [frame], wanted).items()}
     if any(name in objectness for name in names):
@@ -32,6 +32,7 @@ def activations(
             logits = np.asarray(features[f"logits{index}"], np.float32)
             found[name] = expit(logits).reshape(len(grids[index].ys), len(grids[index].xs), -1)
     spatial = {id(layer.output) for layer in network.trunk.layers}
+    spatial |= set(map(id, network.maps.values()))
     return {
         name: _without_padding(found[name], frame)
         if name in objectness or id(wanted[name]) in spatial
@@ -49,12 +50,15 @@ def run_tensors(
     graph = keras.Model(network.model.inputs, [*tensors.values(), *network.model.inputs])
     first = frames[0]
     anchors = first.unit(network.anchors.boxes(first.molded.shape[:2]))
-    classes = network.model.inputs[1].shape[1] - len(first.meta(0))
-    inputs = {
-        "images": np.stack([frame.molded for frame in frames]),
-        "metas": np.stack([frame.meta(classes) for frame in frames]).astype(np.float32),
-        "anchors": np.stack([anchors] * len(frames)),
+    classes = network.meta_size - len(first.meta(0))
+    known = {
+        "input_image": np.stack([frame.molded for frame in frames]),
+        "input_image_meta": np.stack([frame.meta(classes) for frame in frames]).astype(np.float32),
+        "input_anchors": np.stack([anchors] * len(frames)),
+        # With no RPN, the one RoI is the whole image.
+        "input_roi": np.stack([frame.unit(frame.window[None]) for frame in frames]),
     }
+    inputs = {tensor.name: known[tensor.name] for tensor in network.model.inputs}
 
     def compute(given: dict[str, Tensor]) -> dict[str, Tensor]:
         outputs = graph([given[name] for name in inputs])
@@ -67,6 +71,8 @@ def run_tensors(
 def stages(predictor: Predictor, frame: Frame) -> dict[str, np.ndarray]:
     """The anchors and the proposals before and after NMS, in the image's own pixels."""
     network, canvas = predictor.network, frame.molded.shape[:2]
+    if not network.rpn:
+        raise ConfigError("stages shows the work of an RPN, and this model has none.")
     rules, levels = network.conventions, network.box_pool.levels
     found = predictor.propose(frame, predictor.features(frame), network.proposer.count)
     entering, kept = found["entering_valid"], found["valid"]
@@ -82,12 +88,16 @@ def stages(predictor: Predictor, frame: Frame) -> dict[str, np.ndarray]:
     }
 
 
+def _objectness_names(network: Network) -> dict[str, int]:
+    return {f"objectness{k}": index for index, k in enumerate(network.levels) if network.rpn}
+
+
 def _tensor(network: Network, name: str) -> Tensor:
     if name in network.maps:
         return network.maps[name]
     outputs = {layer.name: layer.output for layer in network.model.layers}
     if not isinstance(outputs.get(name), keras.KerasTensor):
-        known = ", ".join([*sorted(network.maps), *(f"objectness{k}" for k in network.levels)])
+        known = ", ".join([*sorted(network.maps), *_objectness_names(network)])
         raise ConfigError(f"{name!r} is none of {known}, and no layer of model.keras_model.")
     return outputs[name]
 

@@ -8,7 +8,7 @@ import keras
 from keras import ops
 
 from mrcnn_fpn.conventions import Conventions
-from mrcnn_fpn.network.layers import Affine, Conv, Deconv, Dense, Shape, place_corners, register
+from mrcnn_fpn.network.layers import Conv, Deconv, Dense, Shape, place_corners, register
 from mrcnn_fpn.ops.pooling import FeatureTable, gather_patches
 from mrcnn_fpn.ops.types import Tensor
 
@@ -18,15 +18,21 @@ class RPNHead(keras.layers.Layer):
     """Objectness and box deltas for `per_cell` anchors at every `step`-th cell of every level."""
 
     def __init__(
-        self, width: int, per_cell: int, depth: int = 1, step: int = 1, **kwargs: Any
+        self,
+        width: int,
+        per_cell: int,
+        depth: int = 1,
+        step: int = 1,
+        suffix: str = "",
+        **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.width, self.per_cell, self.depth, self.step = width, per_cell, depth, step
-        dtype = self.dtype_policy
+        self.suffix, dtype = suffix, self.dtype_policy
         names = ["rpn_conv_shared", *(f"rpn_conv_shared{i}" for i in range(2, depth + 1))]
-        self.hidden = [Conv(width, 3, relu=True, name=name, dtype=dtype) for name in names]
-        self.logits = Conv(per_cell, spread=0.01, name="rpn_class_raw", dtype=dtype)
-        self.deltas = Conv(4 * per_cell, spread=0.001, name="rpn_bbox_pred", dtype=dtype)
+        self.hidden = [Conv(width, 3, relu=True, name=name + suffix, dtype=dtype) for name in names]
+        self.logits = Conv(per_cell, spread=0.01, name=f"rpn_class_raw{suffix}", dtype=dtype)
+        self.deltas = Conv(4 * per_cell, spread=0.001, name=f"rpn_bbox_pred{suffix}", dtype=dtype)
 
     def build(self, maps_shape: Sequence[Shape]) -> None:
         shape = maps_shape[0]
@@ -68,8 +74,76 @@ class RPNHead(keras.layers.Layer):
         return [(s[0], None) for s in maps_shape], [(s[0], None, 4) for s in maps_shape]
 
     def get_config(self) -> dict[str, Any]:
-        names = ("width", "per_cell", "depth", "step")
+        names = ("width", "per_cell", "depth", "step", "suffix")
         return {**super().get_config(), **{name: getattr(self, name) for name in names}}
+
+
+@register
+class RPNHeadPerLevel(keras.layers.Layer):
+    """As `RPNHead(*arguments)`, with weights of its own on each of `levels`."""
+
+    def __init__(self, levels: Sequence[int], arguments: Sequence[Any], **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.levels, self.arguments = tuple(levels), tuple(arguments)
+        self.heads = [
+            RPNHead(*arguments, suffix=f"_p{k}", name=f"rpn_p{k}", dtype=self.dtype_policy)
+            for k in levels
+        ]
+
+    def build(self, maps_shape: Sequence[Shape]) -> None:
+        for head in self.heads:
+            head.build(maps_shape)
+
+    def call(self, maps: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        outputs = [head([level]) for head, level in zip(self.heads, maps, strict=True)]
+        return [logits[0] for logits, _ in outputs], [deltas[0] for _, deltas in outputs]
+
+    def at(self, table: FeatureTable, anchors: Tensor) -> tuple[Tensor, Tensor]:
+        outputs = zip(*(head.at(table, anchors) for head in self.heads), strict=True)
+        logits, deltas = (ops.stack(each, axis=1) for each in outputs)
+        level = ops.one_hot(anchors[:, 1], len(self.heads), dtype="float32")
+        return ops.sum(logits * level, axis=1), ops.sum(deltas * level[..., None], axis=1)
+
+    def compute_output_shape(self, maps_shape: Sequence[Shape]) -> tuple[list[Shape], list[Shape]]:
+        return self.heads[0].compute_output_shape(maps_shape)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "levels": self.levels, "arguments": self.arguments}
+
+
+@register
+class OnEachRoI(keras.layers.Layer):
+    """The backbone's last stage as a head on [..., h, w, C] RoIs, averaged over cells or not."""
+
+    def __init__(self, stage: keras.Model | dict[str, Any], average: bool, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        is_saved = isinstance(stage, dict)
+        self.stage = keras.saving.deserialize_keras_object(stage) if is_saved else stage
+        self.average, self.built = average, True
+
+    def call(self, rois: Tensor, training: bool = False) -> Tensor:
+        x = self.stage(ops.reshape(rois, (-1, *rois.shape[-3:])), training=training)
+        x = ops.mean(x, axis=(1, 2)) if self.average else x
+        return ops.reshape(x, (*ops.shape(rois)[:-3], *x.shape[1:]))
+
+    def compute_output_shape(self, rois_shape: Any) -> Shape:
+        sides = () if self.average else (-(-side // 2) for side in rois_shape[-3:-1])
+        return (*rois_shape[:-3], *sides, self.stage.output.shape[-1])
+
+    def get_config(self) -> dict[str, Any]:
+        stage = keras.saving.serialize_keras_object(self.stage)
+        return {**super().get_config(), "stage": stage, "average": self.average}
+
+
+@register
+class WithContext(keras.layers.Layer):
+    """Follows each of [B, N, D] RoIs' vectors with its image's [B, 1, D]."""
+
+    def call(self, rois: Tensor, scene: Tensor) -> Tensor:
+        return ops.concatenate([rois, scene + ops.zeros_like(rois)], axis=-1)
+
+    def compute_output_shape(self, rois_shape: Any, scene_shape: Shape) -> Shape:
+        return (*rois_shape[:-1], 2 * rois_shape[-1])
 
 
 def _hidden(name: str, norm: str | None, conventions: Conventions, dtype: str) -> dict[str, Any]:
@@ -84,10 +158,19 @@ def _hidden(name: str, norm: str | None, conventions: Conventions, dtype: str) -
 
 
 class BoxHead:
-    """Pooled RoIs [..., 7, 7, C] to class logits [..., K] and deltas [..., K * 4], in float32."""
+    """Pooled RoIs [..., 7, 7, C] to class logits [..., K] and deltas [..., K * 4], in float32.
+
+    A backbone's `stage5` takes the place of the hidden layers.
+    """
 
     def __init__(
-        self, classes: int, width: int, channels: int, conventions: Conventions, dtype: str
+        self,
+        classes: int,
+        width: int,
+        channels: int,
+        conventions: Conventions,
+        dtype: str,
+        stage5: keras.Model | None = None,
     ) -> None:
         def dense(index: int, axes: int) -> Dense:
             norm = f"mrcnn_class_bn{index}" if conventions.box_head == "dense_norm" else None
@@ -95,8 +178,11 @@ class BoxHead:
                 width, axes, **_hidden(f"mrcnn_class_conv{index}", norm, conventions, dtype)
             )
 
-        self.hidden: list[Affine] = []
-        if conventions.box_head == "convolutional":
+        self.hidden: list[keras.layers.Layer] = []
+        self._with_context = WithContext(name="mrcnn_context", dtype=dtype)
+        if stage5:
+            self.hidden.append(OnEachRoI(stage5, True, name="mrcnn_class_stage5", dtype=dtype))
+        elif conventions.box_head == "convolutional":
             for name in (f"mrcnn_class_tower{index}" for index in range(1, 5)):
                 self.hidden.append(
                     Conv(channels, 3, **_hidden(name, f"{name}_bn", conventions, dtype))
@@ -107,9 +193,19 @@ class BoxHead:
         self.logits = Dense(classes, spread=0.01, name="mrcnn_class_logits", dtype="float32")
         self.deltas = Dense(4 * classes, spread=0.001, name="mrcnn_bbox_fc", dtype="float32")
 
-    def __call__(self, x: Tensor, **mode: bool) -> tuple[Tensor, Tensor]:
+    def describe(self, x: Tensor, **mode: bool) -> Tensor:
+        """The [..., D] vectors that the predictors read."""
         for layer in self.hidden:
             x = layer(x, **mode)
+        return x
+
+    def __call__(
+        self, x: Tensor, context: Tensor | None = None, **mode: bool
+    ) -> tuple[Tensor, Tensor]:
+        """`context` is what `describe` says of each RoI's whole image."""
+        x = self.describe(x, **mode)
+        if context is not None:
+            x = self._with_context(x, context)
         return self.logits(x), self.deltas(x)
 
 
@@ -132,18 +228,32 @@ class MaskPredictor(Conv):
 
 
 class MaskHead:
-    """Pooled RoIs to masks `enlargement` times their side."""
+    """Pooled RoIs to masks `enlargement` times their side.
+
+    A backbone's `stage5` takes the place of the convolutions. It halves the side, which one more
+    doubling makes up for.
+    """
 
     def __init__(
-        self, classes: int, width: int, enlargement: int, conventions: Conventions, dtype: str
+        self,
+        classes: int,
+        width: int,
+        enlargement: int,
+        conventions: Conventions,
+        dtype: str,
+        stage5: keras.Model | None = None,
     ) -> None:
         def conv(index: int) -> Conv:
             norm = f"mrcnn_mask_bn{index}" if conventions.mask_norm else None
             return Conv(width, 3, **_hidden(f"mrcnn_mask_conv{index}", norm, conventions, dtype))
 
-        doublings = range(2, round(math.log2(enlargement)) + 1)
+        doublings = range(2, round(math.log2(enlargement)) + (2 if stage5 else 1))
         names = ["mrcnn_mask_deconv", *(f"mrcnn_mask_deconv{index}" for index in doublings)]
-        self.hidden = [conv(index) for index in range(1, 5)]
+        self.hidden: list[keras.layers.Layer] = (
+            [OnEachRoI(stage5, False, name="mrcnn_mask_stage5", dtype=dtype)]
+            if stage5
+            else [conv(index) for index in range(1, 5)]
+        )
         self.deconvs = [Deconv(width, relu=True, name=name, dtype=dtype) for name in names]
         self.predictor = MaskPredictor(classes, spread=0.01, name="mrcnn_mask", dtype=dtype)
 

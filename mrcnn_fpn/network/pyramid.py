@@ -1,6 +1,7 @@
-"""The feature pyramid (FPN, section 3)."""
+"""The feature pyramid (FPN, section 3), and its ablations."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import keras
@@ -8,6 +9,7 @@ from keras import ops
 
 from mrcnn_fpn.conventions import Conventions
 from mrcnn_fpn.network.layers import Conv, Shape, register
+from mrcnn_fpn.network.resnet import Residual
 from mrcnn_fpn.ops.types import Tensor
 
 
@@ -44,28 +46,95 @@ class Subsample(keras.layers.Layer):
         return (batch, *(side and -(-side // 2) for side in sides), channels)
 
 
-def pyramid(
-    maps: Sequence[Tensor], width: int, conventions: Conventions, dtype: str
-) -> dict[str, Tensor]:
-    """Symbolic C2..C5 to P2..P6, with the terms of each merge as `lateral{k}` and `top_down{k}`."""
+@register
+class Rescale(keras.layers.Layer):
+    """Images at twice their size, bilinearly, or at half, by averaging."""
 
-    def conv(name: str, size: int) -> Conv:
-        options: dict[str, Any] = {}
-        if conventions.pyramid_norm:
-            options = {"norm_name": f"{name}_bn", "use_bias": conventions.bias_before_norm}
+    def __init__(self, larger: bool, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.larger = larger
+
+    def call(self, images: Tensor) -> Tensor:
+        if not self.larger:
+            return ops.average_pool(images, 2, 2, "same", "channels_last")
+        for _ in range(2):
+            batch, rows, columns, channels = ops.shape(images)
+            edged = ops.concatenate([images[:, :1], images, images[:, -1:]], axis=1)
+            pairs = [0.75 * images + 0.25 * beside for beside in (edged[:, :-2], edged[:, 2:])]
+            images = ops.reshape(ops.stack(pairs, axis=2), (batch, 2 * rows, columns, channels))
+            images = ops.transpose(images, (0, 2, 1, 3))
+        return images
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        batch, *sides, channels = input_shape
+        sides = [side and (2 * side if self.larger else -(-side // 2)) for side in sides]
+        return (batch, *sides, channels)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "larger": self.larger}
+
+
+@dataclass(frozen=True)
+class Pyramid:
+    """Makes symbolic maps of `width` channels. `merge` and `output` are as in `Config`."""
+
+    width: int
+    merge: str
+    output: str
+    conventions: Conventions
+    dtype: str
+
+    def of_stages(
+        self, stages: Sequence[Tensor], levels: Sequence[int], *, top_down: bool, lateral: bool
+    ) -> dict[str, Tensor]:
+        """C2..C5 to P`levels`, with the terms of each merge as `lateral{k}` and `top_down{k}`."""
+        named, merged = {}, None
+        for level in (5, 4, 3, 2):
+            stage, terms = stages[level - 2], {}
+            if lateral or merged is None:
+                terms[f"lateral{level}"] = self._conv(f"fpn_c{level}p{level}", 1)(stage)
+            if top_down and merged is not None:
+                upsample = Upsample(name=f"fpn_p{level + 1}upsampled", dtype=self.dtype)
+                terms[f"top_down{level}"] = upsample(merged, terms.get(f"lateral{level}", stage))
+            named |= terms
+            merged = self._merged(list(terms.values()), f"fpn_p{level}")
+            if level in levels:
+                named[f"P{level}"] = self._output_block(f"fpn_p{level}")(merged)
+        if 6 in levels:
+            named["P6"] = Subsample(name="fpn_p6", dtype=self.dtype)(named["P5"])
+        return named
+
+    def of_images(self, image: Tensor, to_c4: keras.Model) -> dict[str, Tensor]:
+        """The featurized image pyramid (FPN, Fig. 1a): Pk is C4 of the image at 2^(4 - k) times."""
+        copies = {4: image}
+        for level, source in ((3, 4), (2, 3), (5, 4), (6, 5)):
+            rescale = Rescale(level < source, name=f"image_for_p{level}", dtype="float32")
+            copies[level] = rescale(copies[source])
+        narrow, finish = self._conv("fpn_c4p4", 1), self._output_block("fpn_p4")
+        return {f"P{level}": finish(narrow(to_c4(copies[level]))) for level in sorted(copies)}
+
+    def _conv(self, name: str, size: int, **options: Any) -> Conv:
+        rules = self.conventions
+        if rules.pyramid_norm:
+            options |= {"norm_name": f"{name}_bn", "use_bias": rules.bias_before_norm}
         return Conv(
-            width, size, name=name, epsilon=conventions.norm_epsilon, dtype=dtype, **options
+            self.width, size, name=name, epsilon=rules.norm_epsilon, dtype=self.dtype, **options
         )
 
-    named, merged = {}, None
-    for level in (5, 4, 3, 2):
-        lateral = named[f"lateral{level}"] = conv(f"fpn_c{level}p{level}", 1)(maps[level - 2])
-        if merged is None:
-            merged = lateral
-        else:
-            above = Upsample(name=f"fpn_p{level + 1}upsampled", dtype=dtype)(merged, lateral)
-            named[f"top_down{level}"] = above
-            merged = keras.layers.Add(name=f"fpn_p{level}add", dtype=dtype)([lateral, above])
-        named[f"P{level}"] = conv(f"fpn_p{level}", 3)(merged)
-    named["P6"] = Subsample(name="fpn_p6", dtype=dtype)(named["P5"])
-    return named
+    def _merged(self, terms: list[Tensor], name: str) -> Tensor:
+        if len(terms) == 1:
+            return terms[0]
+        if self.merge == "sum":
+            return keras.layers.Add(name=f"{name}add", dtype=self.dtype)(terms)
+        joined = keras.layers.Concatenate(name=f"{name}concat", dtype=self.dtype)(terms)
+        return self._conv(f"{name}merge", 1)(joined)
+
+    def _output_block(self, name: str) -> Callable[[Tensor], Tensor]:
+        if self.output == "none":
+            return lambda merged: merged
+        first = self._conv(name, 3, relu=self.output != "conv")
+        if self.output != "residual":
+            return first
+        second = self._conv(f"{name}b", 3, spread=0.01)
+        join = Residual(name=f"{name}out", dtype=self.dtype)
+        return lambda merged: join(second(first(merged)), merged)

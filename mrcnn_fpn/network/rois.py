@@ -14,6 +14,7 @@ from keras import ops
 from mrcnn_fpn.conventions import Conventions
 from mrcnn_fpn.network.layers import Shape, register
 from mrcnn_fpn.ops.boxes import pixel_boxes, unit_boxes
+from mrcnn_fpn.ops.max_pooling import pyramid_roi_max_pool
 from mrcnn_fpn.ops.pooling import FeatureTable, pyramid_roi_align
 from mrcnn_fpn.ops.selection import Scored, best_anchors, best_classes
 from mrcnn_fpn.ops.types import Tensor
@@ -105,11 +106,12 @@ class ProposalLayer(_BoxLayer):
 class PyramidROIAlign(_BoxLayer):
     """RoIs to [size, size, C] features, each from the level that suits its area."""
 
-    SETTINGS = {"size": 7, "levels": (2, 3, 4, 5)}
+    SETTINGS = {"size": 7, "levels": (2, 3, 4, 5), "pooling": "align"}
 
     def pool(self, table: FeatureTable, rois: Tensor, images: Tensor, canvas: Tensor) -> Tensor:
         """[M, 4] RoIs on [M] images to [M, size, size, C]."""
-        return pyramid_roi_align(
+        function = pyramid_roi_max_pool if self.pooling == "max" else pyramid_roi_align
+        return function(
             table,
             rois,
             images,
@@ -129,6 +131,17 @@ class PyramidROIAlign(_BoxLayer):
 
     def compute_output_spec(self, rois: Tensor, meta: Tensor, maps: Sequence[Tensor]) -> Tensor:
         return keras.KerasTensor((None, None, self.size, self.size, maps[0].shape[-1]))
+
+
+@register
+class WholeImage(_BoxLayer):
+    """Image metadata to one RoI for each image, which holds all of it."""
+
+    def call(self, meta: Tensor) -> Tensor:
+        return unit_boxes(meta[:, None, 7:11], self._frame(meta)[0], ops)
+
+    def compute_output_spec(self, meta: Tensor) -> Tensor:
+        return keras.KerasTensor((None, 1, 4))
 
 
 @register

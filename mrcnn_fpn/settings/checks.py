@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from mrcnn_fpn.errors import ConfigError
+from mrcnn_fpn.settings.systems import PYRAMIDS, check_arrangement
 
 if TYPE_CHECKING:
     from mrcnn_fpn.config import Config
@@ -23,6 +24,7 @@ LOSS_NAMES = (
     "mrcnn_bbox_loss",
     "mrcnn_mask_loss",
 )
+SEGMENT_LOSS_NAMES = ("segment_score_loss", "segment_mask_loss")
 BACKBONES = ("resnet18", "resnet34", "resnet50", "resnet101", "resnet152", "tiny")
 DERIVED = {
     "BATCH_SIZE": "IMAGES_PER_GPU",
@@ -83,10 +85,12 @@ _SWITCH = _one_of(True, False)
 _TEXT = Rule("text", lambda v: isinstance(v, str))
 _FUNCTION = Rule("a function", callable)
 _LOSS_WEIGHTS = Rule(
-    "a dict from " + ", ".join(LOSS_NAMES) + " to numbers from 0",
+    "a dict from " + ", ".join(LOSS_NAMES + SEGMENT_LOSS_NAMES) + " to numbers from 0",
     lambda v: (
         isinstance(v, Mapping)
-        and all(name in LOSS_NAMES and _NOT_NEGATIVE.accepts(v[name]) for name in v)
+        and all(
+            name in LOSS_NAMES + SEGMENT_LOSS_NAMES and _NOT_NEGATIVE.accepts(v[name]) for name in v
+        )
     ),
 )
 
@@ -112,6 +116,22 @@ RULES: dict[str, Rule] = {
     "MASK_POOL_SIZE": _whole(2),
     "MASK_SHAPE": _list(_COUNT, 2),
     "TRAIN_BN": _one_of(True, False, None),
+    "PYRAMID": _one_of(*PYRAMIDS),
+    "PYRAMID_MERGE": _one_of("sum", "concat"),
+    "PYRAMID_OUTPUT": _one_of("conv", "none", "conv_relu", "residual"),
+    "RPN_HEAD_PER_LEVEL": _SWITCH,
+    "ROI_POOLING": _one_of("align", "max"),
+    "SHARED_FEATURES": _SWITCH,
+    "ALTERNATING_TRAINING": _SWITCH,
+    "PROPOSALS": _optional(Rule("a name or a path", lambda v: isinstance(v, str | os.PathLike))),
+    "GLOBAL_CONTEXT": _SWITCH,
+    "HARD_EXAMPLE_MINING": _SWITCH,
+    "BOX_ITERATIONS": _COUNT,
+    "TEST_SCALES": _list(_POSITIVE),
+    "SEGMENT_WINDOWS": _optional(_list(_one_of(5, 7))),
+    "SEGMENT_HEAD_SIZE": _COUNT,
+    "SEGMENT_MASK_SIZE": _whole(2),
+    "SEGMENT_SAMPLES_PER_IMAGE": _whole(4),
     "IMAGE_RESIZE_MODE": _one_of("square", "pad64", "crop", "none", "fit"),
     "IMAGE_MIN_DIM": _whole(0),
     "IMAGE_MAX_DIM": _COUNT,
@@ -219,6 +239,7 @@ def check_together(config: Config) -> None:
     if config.IMAGE_RESIZE_MODE in ("crop", "fit") and not config.IMAGE_MIN_DIM:
         raise ConfigError(f"IMAGE_RESIZE_MODE {config.IMAGE_RESIZE_MODE!r} needs an IMAGE_MIN_DIM.")
     _check_channels(config)
+    check_arrangement(config)
 
 
 def _check_channels(config: Config) -> None:

@@ -5,12 +5,16 @@ import numpy as np
 from mrcnn_fpn.checkpoints.imagenet import SHA256, imagenet_path
 from mrcnn_fpn.checkpoints.inheritance import CLASS_LAYERS
 from mrcnn_fpn.checkpoints.opening import open_weights
+from mrcnn_fpn.checkpoints.stored import StoredModel
+from mrcnn_fpn.config import Config
 from mrcnn_fpn.core import Core
 from mrcnn_fpn.data.dataset import Dataset
+from mrcnn_fpn.data.proposals import WithProposals
 from mrcnn_fpn.data.resizing import image_scale
 from mrcnn_fpn.errors import ConfigError, DataError
 from mrcnn_fpn.messages import log, some
 from mrcnn_fpn.settings.survey import FROM_DATA, survey_objects
+from mrcnn_fpn.settings.systems import SELECTIVE_SEARCH
 
 
 def check_classes(core: Core, dataset: Dataset) -> None:
@@ -28,21 +32,25 @@ def check_classes(core: Core, dataset: Dataset) -> None:
         )
 
 
+def starting_weights(config: Config) -> StoredModel | None:
+    source = config.WEIGHTS
+    if source == "imagenet":
+        if config.BACKBONE not in SHA256 and not config.is_fixed("WEIGHTS"):
+            return None
+        source = str(imagenet_path(str(config.BACKBONE)))
+    return None if source is None else open_weights(source)
+
+
 def load_start(core: Core, dataset: Dataset) -> None:
     """Load what WEIGHTS names, unless the model has weights already."""
     config = core.config
-    source = config.WEIGHTS
-    if source is None or core.has_weights:
+    stored = None if core.has_weights else starting_weights(config)
+    if stored is None:
         return
-    if source == "imagenet":
-        if config.BACKBONE not in SHA256 and not config.is_fixed("WEIGHTS"):
-            return
-        source = str(imagenet_path(str(config.BACKBONE)))
-    stored = open_weights(source)
     count = len(dataset.class_names)
     if stored.system is None and not config.is_fixed("NUM_CLASSES") and not core.names_known:
         config.fill("NUM_CLASSES", count, FROM_DATA)
-    refit = stored.settings.get("NUM_CLASSES", count) != count
+    refit = core.parts.boxes and stored.settings.get("NUM_CLASSES", count) != count
     core.load(stored, CLASS_LAYERS if refit else (), fine_tuning=True)
     if refit:
         _say_reset(stored.settings["NUM_CLASSES"], count)
@@ -70,6 +78,9 @@ def adopt(core: Core, dataset: Dataset) -> Dataset:
     }
     settings = {name: (v, FROM_DATA) for name, v in facts.items() if not config.is_fixed(name)}
     system = core.system
+    if not dataset.has_masks and (core.parts.segments or config.SEGMENT_WINDOWS is not None):
+        needing = core.system if core.parts.segments else "SEGMENT_WINDOWS"
+        raise DataError(f"{needing} needs masks to learn from, and the labels are boxes only.")
     if core.has_masks and not dataset.has_masks:
         log.info("The labels are boxes only, so the model is a Faster R-CNN, with no mask head.")
         system = "FasterRCNN"
@@ -80,6 +91,16 @@ def adopt(core: Core, dataset: Dataset) -> Dataset:
     for name, (value, reason) in settings.items():
         config.fill(name, value, reason)
     return dataset
+
+
+def for_loader(core: Core, dataset: Dataset) -> Dataset:
+    """The dataset with its proposals, for a model that makes none of its own."""
+    if not core.parts.takes_proposals:
+        return dataset
+    if core.proposal_source.is_empty and "proposals" not in dataset.image_info[0]:
+        log.info("No PROPOSALS were given, so they come from selective search.")
+        core.config.fill("PROPOSALS", SELECTIVE_SEARCH, "none were given")
+    return WithProposals(dataset, core.proposal_source)
 
 
 def record_sizes(core: Core, dataset: Dataset) -> None:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from mrcnn_fpn.config import Config
+from mrcnn_fpn.conventions import Conventions
 from mrcnn_fpn.inference.preparation import mold
 from mrcnn_fpn.ops.anchors import AnchorLayout, Grid
 from mrcnn_fpn.ops.boxes import box_coverage, box_iou, encode_boxes
@@ -20,12 +21,11 @@ def add_targets(
 
     For S sampled anchors in each of B images it adds `rpn_cells` [B * S, (image, level index, row,
     column, shape)], `rpn_labels` [B * S] (1 object, 0 background, -1 padding) and `rpn_deltas`
-    [B * S, 4]; also all `anchors`, the `canvas`, and `noise` [B, proposals + G] to sample RoIs by.
+    [B * S, 4], and all `anchors`, to what `for_network` gives.
     """
     canvas, shift = batch["images"].shape[1:3], layout.conventions.end_shift
     grids, anchors = layout.grids(canvas), layout.boxes(canvas)
-    images, slots = batch["valid"].shape
-    size = config.RPN_TRAIN_ANCHORS_PER_IMAGE
+    images, size = len(batch["valid"]), config.RPN_TRAIN_ANCHORS_PER_IMAGE
     cells = np.zeros((images, size, 5), np.int32)
     labels = np.full((images, size), -1, np.float32)
     deltas = np.zeros((images, size, 4), np.float32)
@@ -42,15 +42,26 @@ def add_targets(
             anchors[positive] - shift, _inward(objects[owners], shift)
         )
     return {
-        **batch,
-        "images": mold(batch["images"], batch["windows"], config, layout.conventions),
-        "windows": batch["windows"] - shift,
-        "boxes": _inward(batch["boxes"], shift),
+        **for_network(batch, rng, config, layout.conventions),
         "anchors": anchors - shift,
-        "canvas": np.array(canvas, np.float32),
         "rpn_cells": cells.reshape(-1, 5),
         "rpn_labels": labels.reshape(-1),
         "rpn_deltas": deltas.reshape(-1, 4),
+    }
+
+
+def for_network(
+    batch: Batch, rng: np.random.Generator, config: Config, conventions: Conventions
+) -> Batch:
+    """Molded pixels and the network's coordinates, with the `canvas`, and `noise` [B, proposals +
+    G] to sample RoIs by."""
+    shift, (images, slots) = conventions.end_shift, batch["valid"].shape
+    return {
+        **batch,
+        **{name: _inward(batch[name], shift) for name in ("boxes", "proposals") if name in batch},
+        "images": mold(batch["images"], batch["windows"], config, conventions),
+        "windows": batch["windows"] - shift,
+        "canvas": np.array(batch["images"].shape[1:3], np.float32),
         "noise": rng.random((images, config.POST_NMS_ROIS_TRAINING + slots), np.float32),
     }
 
@@ -75,9 +86,14 @@ def sample_anchors(
     drawn = rng.choice(len(anchors), min(4 * size, len(anchors)), replace=False)
     drawn = drawn[~np.isin(drawn, matches.not_background)]
     if len(ignored):
-        covered = box_coverage(anchors[drawn], ignored) >= IGNORED_COVERAGE
-        drawn = drawn[~(covered | (box_iou(anchors[drawn], ignored) >= NEGATIVE_IOU)).any(axis=1)]
+        drawn = drawn[~touches_ignored(anchors[drawn], ignored)]
     return matches.positive[taken], matches.objects[taken], drawn[: size - len(taken)]
+
+
+def touches_ignored(boxes: np.ndarray, ignored: np.ndarray) -> np.ndarray:
+    """[N] bool: which of [N, 4] boxes lie too much on [G, 4] regions to be called background."""
+    covered = box_coverage(boxes, ignored) >= IGNORED_COVERAGE
+    return (covered | (box_iou(boxes, ignored) >= NEGATIVE_IOU)).any(axis=1)
 
 
 def _inward(boxes: np.ndarray, shift: np.ndarray) -> np.ndarray:

@@ -141,9 +141,10 @@ class Loop:
             return figures
         objects = sum(row["objects"] for row in metrics.per_class.values())
         enough = metrics.best_threshold and objects >= _LEAST_OBJECTS_FOR_THRESHOLD
-        if enough and not config.is_fixed("DETECTION_MIN_CONFIDENCE"):
+        if enough and self._core.parts.boxes and not config.is_fixed("DETECTION_MIN_CONFIDENCE"):
             config.fill("DETECTION_MIN_CONFIDENCE", metrics.best_threshold, "best F1 in validation")
-        count, score = int(figures["val_images"]), figures.get(f"val_{metrics.kinds[-1]}_ap")
+        count = int(figures["val_images"])
+        score = figures.get(f"val_{metrics.kinds[-1]}_{metrics.headlines[0]}")
         if count != state.validation_images:
             # Scores on other images cannot be compared.
             state.validation_images, state.best_score = count, None

@@ -43,17 +43,25 @@ def rpn_box_loss(deltas: Tensor, targets: Tensor, positive: Tensor) -> Tensor:
 
 
 def class_loss(logits: Tensor, class_ids: Tensor, labelled: Tensor, used: Tensor) -> Tensor:
+    return masked_mean(class_errors(logits, class_ids, labelled), used)
+
+
+def class_errors(logits: Tensor, class_ids: Tensor, labelled: Tensor) -> Tensor:
     """Cross-entropy of [M, K] logits. Background may also be a class that is not `labelled`."""
     allowed = ops.arange(logits.shape[-1], dtype="int32") == class_ids[:, None]
     allowed = allowed | (~labelled & (class_ids[:, None] == 0))
     right = ops.logsumexp(ops.where(allowed, logits, -1e9), axis=-1)
-    return masked_mean(ops.logsumexp(logits, axis=-1) - right, used)
+    return ops.logsumexp(logits, axis=-1) - right
 
 
 def box_loss(deltas: Tensor, targets: Tensor, positive: Tensor) -> Tensor:
+    return masked_mean(box_errors(deltas, targets, positive), positive)
+
+
+def box_errors(deltas: Tensor, targets: Tensor, positive: Tensor) -> Tensor:
     """[M, 4] deltas for the true class, as shares of the RoI's size."""
     errors = ops.where(positive[:, None], deltas - targets, 0.0)
-    return masked_mean(_smooth_l1(errors / _HEAD_ERROR_UNITS), positive)
+    return _smooth_l1(errors / _HEAD_ERROR_UNITS)
 
 
 def mask_loss(logits: Tensor, targets: Tensor, used: Tensor) -> Tensor:

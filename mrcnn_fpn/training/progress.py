@@ -17,6 +17,8 @@ _SHORT_NAMES = {
     "mrcnn_class_loss": "class",
     "mrcnn_bbox_loss": "box",
     "mrcnn_mask_loss": "mask",
+    "segment_score_loss": "segment",
+    "segment_mask_loss": "segment mask",
 }
 _LINE_SECONDS, _SMOOTHING = 30, 0.1
 
@@ -59,7 +61,7 @@ class Display:
 
     def epoch(self, number: int, figures: dict[str, float]) -> None:
         last = self._schedule.last_epoch
-        shown = ("loss", "val_loss", "val_box_ap", "val_mask_ap")
+        shown = ("loss", "val_loss", "val_box_ap", "val_mask_ap", "val_box_ar100", "val_mask_ar100")
         text = "  ".join(f"{name} {figures[name]:.3f}" for name in shown if name in figures)
         images = f"  ({figures['val_images']} images)" if "val_images" in figures else ""
         log.info("Epoch %d%s  %s%s", number, f"/{last}" if last else "", text, images)

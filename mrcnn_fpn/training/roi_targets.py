@@ -39,9 +39,26 @@ class Samples(NamedTuple):
         return ops.take(ops.reshape(values, (-1, *values.shape[2:])), self.objects, axis=0)
 
 
-def sample_rois(proposals: Scored, batch: Tensors, count: int, most_positive: int) -> Samples:
-    """`count` RoIs an image, from the proposals and the objects themselves; positives first."""
-    boxes, valid, noise = batch["boxes"], batch["valid"], batch["noise"]
+class Labelled(NamedTuple):
+    """[B, N, 4] `rois`, their `overlaps` [B, N, G] with objects, and [B, N] what each counts as."""
+
+    rois: Tensor
+    overlaps: Tensor
+    foreground: Tensor
+    background: Tensor
+
+    def take(self, index: Tensor, positive: Tensor, used: Tensor) -> Samples:
+        """The RoIs at [B, M] `index`."""
+        images = ops.arange(self.rois.shape[0], dtype="int32")[:, None] + ops.zeros_like(index)
+        objects = take_rows(ops.argmax(self.overlaps, axis=-1), index)
+        objects += images * ops.shape(self.overlaps)[2]
+        flat = (ops.reshape(part, (-1,)) for part in (images, objects, positive, used))
+        return Samples(ops.reshape(take_rows(self.rois, index), (-1, 4)), *flat)
+
+
+def label_rois(proposals: Scored, batch: Tensors) -> Labelled:
+    """The proposals, and then the objects themselves."""
+    boxes, valid = batch["boxes"], batch["valid"]
     rois = ops.concatenate([proposals.boxes, boxes], axis=1)
     real = ops.concatenate([proposals.valid, valid], axis=1)
     overlaps = box_iou(rois, boxes, ops)
@@ -49,16 +66,18 @@ def sample_rois(proposals: Scored, batch: Tensors, count: int, most_positive: in
     foreground = real & (ops.max(to_objects, axis=-1) >= FOREGROUND_IOU)
     near = (overlaps >= FOREGROUND_IOU) | (box_coverage(rois, boxes, ops) >= IGNORED_COVERAGE)
     background = real & ~foreground & ~ops.any(near & batch["ignore"][:, None], axis=-1)
+    return Labelled(rois, to_objects, foreground, background)
 
+
+def sample_rois(proposals: Scored, batch: Tensors, count: int, most_positive: int) -> Samples:
+    """`count` RoIs an image, from the proposals and the objects themselves; positives first."""
+    pool, noise = label_rois(proposals, batch), batch["noise"]
+    foreground, background = pool.foreground, pool.background
     lots = ops.where(foreground, noise, -1.0)
     last_drawn = ops.top_k(lots, most_positive)[0][:, -1:]
     drawn = foreground & (lots >= last_drawn)
     rank, index = ops.top_k(ops.where(drawn, 2 + noise, ops.where(background, noise, -1.0)), count)
-
-    images = ops.broadcast_to(ops.arange(boxes.shape[0], dtype="int32")[:, None], index.shape)
-    objects = take_rows(ops.argmax(to_objects, axis=-1), index) + images * ops.shape(boxes)[1]
-    flat = (ops.reshape(part, (-1,)) for part in (images, objects, rank >= 2, rank >= 0))
-    return Samples(ops.reshape(take_rows(rois, index), (-1, 4)), *flat)
+    return pool.take(index, rank >= 2, rank >= 0)
 
 
 def with_masks(samples: Samples, has_mask: Tensor, most_positive: int) -> Samples:

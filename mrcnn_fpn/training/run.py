@@ -13,6 +13,7 @@ from mrcnn_fpn.checkpoints.stored import StoredModel, plain, write_model
 from mrcnn_fpn.core import Core
 from mrcnn_fpn.data.batches import Loader
 from mrcnn_fpn.data.dataset import Dataset
+from mrcnn_fpn.data.one_class import OneClass
 from mrcnn_fpn.data.splitting import record_split, split_dataset
 from mrcnn_fpn.errors import ConfigError, TrainingError
 from mrcnn_fpn.messages import log, some
@@ -28,7 +29,7 @@ DEFAULT_MINUTES = 10.0
 # With no validation set, a tenth of a dataset this large is held out, up to a limit.
 _LEAST_IMAGES_TO_SPLIT, _MOST_HELD_OUT = 20, 500
 # Settings that may differ when a run is resumed.
-_FREE = (*MACHINE_SETTINGS, "PRECISION", "NAME", "WEIGHTS", "DETECTION_MIN_CONFIDENCE")
+_FREE = (*MACHINE_SETTINGS, "PRECISION", "NAME", "WEIGHTS", "DETECTION_MIN_CONFIDENCE", "PROPOSALS")
 
 
 @dataclass
@@ -72,6 +73,13 @@ class Run:
 
     def train(self, core: Core, request: Request) -> None:
         core.refresh()
+        if core.parts.takes_proposals and request.augmentation is not None:
+            raise ConfigError(
+                "FastRCNN's proposals follow the AUGMENT settings, not augmentation=."
+            )
+        if core.parts.proposes_only:
+            request.train = OneClass(request.train)
+            request.val = None if request.val is None else OneClass(request.val)
         adoption.check_classes(core, request.train)
         checkpoint = self._take_up(core, request)
         if checkpoint and not self.is_ours and self._is_done(request, restarted=True):
@@ -84,7 +92,7 @@ class Run:
             return
 
         adoption.load_start(core, request.train)
-        train, val = self._datasets(core, request)
+        train, val = self.datasets(core, request)
         state, config = self.state, core.config
         recipe = self._recipe(core, request)
         resuming = checkpoint is not None and not state.finished and recipe == state.recipe
@@ -107,13 +115,14 @@ class Run:
             steps = math.ceil(len(train.image_ids) / config.BATCH_SIZE)
         schedule = Schedule(state, request.epochs, request.minutes, steps, request.started)
         step = Step(core.network, config, recipe["learning_rate"], set(state.pretrained))
+        examples = adoption.for_loader(core, train)
         validator = Validator(core, step, val) if val is not None else None
         loop = Loop(core, state, schedule, step, validator, self.folder)
         if resuming and checkpoint:
             loop.restore_optimizer(checkpoint)
         del checkpoint
         with Loader(
-            train,
+            examples,
             config,
             start=state.step,
             augmentation=request.augmentation,
@@ -207,7 +216,7 @@ class Run:
         warnings.warn(message, stacklevel=4)
         return True
 
-    def _datasets(self, core: Core, request: Request) -> tuple[Dataset, Dataset | None]:
+    def datasets(self, core: Core, request: Request) -> tuple[Dataset, Dataset | None]:
         train, val, config = adoption.adopt(core, request.train), request.val, core.config
         if self.folder:
             self.folder.sweep()

@@ -12,11 +12,11 @@ from mrcnn_fpn.backend.compiling import Compiled, Tensors, gradients
 from mrcnn_fpn.config import Config
 from mrcnn_fpn.errors import ConfigError, TrainingError
 from mrcnn_fpn.network.detector import Network, own_weights
-from mrcnn_fpn.training.anchor_targets import Batch, add_targets
+from mrcnn_fpn.training.anchor_targets import Batch
 from mrcnn_fpn.training.objective import VARYING, Objective
 from mrcnn_fpn.training.optimizers import make_optimizer
 
-_HEADS = r"mrcnn_.*|rpn_.*|fpn_.*"
+_HEADS = r"mrcnn_.*|rpn_.*|fpn_.*|segment_.*"
 LAYER_GROUPS = {
     "heads": _HEADS,
     "3+": rf"(res|bn)[345].*|{_HEADS}",
@@ -89,7 +89,7 @@ class Step:
 
     def prepare(self, batch: Batch, rng: np.random.Generator) -> Batch:
         """The loader's `transform`."""
-        return add_targets(batch, rng, self._config, self._network.anchors)
+        return self._objective.prepare(batch, rng)
 
     def train(self, batch: Batch, factor: float) -> dict[str, float]:
         """Update the weights at `factor` times the peak rate; gives the losses before that."""

@@ -9,8 +9,9 @@ import numpy as np
 from mrcnn_fpn.core import Core
 from mrcnn_fpn.data.batches import Loader
 from mrcnn_fpn.data.dataset import Dataset
-from mrcnn_fpn.evaluation import Metrics, Scorer
+from mrcnn_fpn.evaluation import Metrics
 from mrcnn_fpn.evaluation.running import Trial
+from mrcnn_fpn.training.adoption import for_loader
 from mrcnn_fpn.training.step import Step
 
 _LOSS_SHARE = 0.3
@@ -19,7 +20,7 @@ _LOSS_SHARE = 0.3
 class Validator:
     def __init__(self, core: Core, step: Step, dataset: Dataset) -> None:
         self._core, self._step, self._dataset = core, step, dataset
-        config = core.config
+        config, self._examples = core.config, for_loader(core, dataset)
         self.size = len(dataset.image_ids)
         if config.VALIDATION_STEPS is not None:
             self.size = min(self.size, math.ceil(config.VALIDATION_STEPS) * config.BATCH_SIZE)
@@ -34,7 +35,7 @@ class Validator:
         image_ids = trial.image_ids
         if count < len(image_ids) or math.isfinite(seconds):
             image_ids = np.random.default_rng(0).permutation(image_ids)[:count].tolist()
-        scorer, before = Scorer(trial.class_names), time.monotonic()
+        scorer, before = trial.scorer(), time.monotonic()
         for case in trial.run(image_ids):
             scorer.add(case.truth, case.result, labelled_classes=case.labelled_classes)
             now = time.monotonic()
@@ -42,13 +43,13 @@ class Validator:
                 break
             before = now
         metrics = scorer.metrics()
-        names = (f"{kind}_{name}" for kind in metrics.kinds for name in ("ap", "ap50"))
+        names = (f"{kind}_{name}" for kind in metrics.kinds for name in metrics.headlines)
         figures |= {f"val_{name}": metrics[name] for name in names if metrics[name] is not None}
         return {**figures, "val_images": len(scorer)}, metrics
 
     def _losses(self, images: int, deadline: float) -> dict[str, float]:
         config, seen = self._core.config, defaultdict(list)
-        with Loader(self._dataset, config, augment=False, transform=self._step.prepare) as loader:
+        with Loader(self._examples, config, augment=False, transform=self._step.prepare) as loader:
             for _ in range(math.ceil(images / config.BATCH_SIZE)):
                 for name, value in self._step.measure(next(loader)).items():
                     seen[f"val_{name}"].append(value)
