@@ -23,6 +23,7 @@ from mrcnn_fpn.ops.boxes import box_area, box_sides
 _SLACK_SHARE, _SLACK_PIXELS = 0.15, 2
 # Views of one object share this much. Pieces with no better partner are stitched on less.
 _SAME, _LEAST_STITCH = 0.5, 0.1
+_LEAST_SCORE_RATIO = 0.3
 
 
 def join_tiles(plan: TilePlan, results: Iterable[tuple[int, Result]]) -> Result:
@@ -80,16 +81,21 @@ class _Seams:
         for differ, _, a, b, iou, containment in sorted(self._pairs()):
             sightings = {(a, self.tiles[b]), (b, self.tiles[a])}
             unmatched = not sightings & matched
+            # A doubtful detection must not swallow a sure one just by lying over it.
+            least, most = sorted(self.found.scores[[a, b]])
+            alike = least >= _LEAST_SCORE_RATIO * most
             a_out, b_out = self._leaves(a, b), self._leaves(b, a)
             if a_out and b_out:
                 # Containment, because a U is one piece in one tile and two in the next.
-                if (containment > _SAME and not differ) or (unmatched and iou > _LEAST_STITCH):
+                is_part = containment > _SAME and not differ and alike
+                if is_part or (unmatched and iou > (_LEAST_STITCH if alike else _SAME)):
                     links.append((a, b))
                     matched |= sightings
                 continue
             a_wins = a_out if a_out != b_out else self.depth[a] >= self.depth[b]
             winner, loser = (a, b) if a_wins else (b, a)
-            is_part = containment > _SAME and not differ and self.depth[loser] <= 0
+            is_stray = self.depth[loser] <= 0 and (loser, self.tiles[winner]) not in matched
+            is_part = is_stray and containment > _SAME and not differ
             if is_part or (iou > _SAME and (unmatched or not differ)):
                 matched |= sightings
                 if kept[winner]:

@@ -65,9 +65,10 @@ def plan_tiles(shape: tuple[int, ...], config: Config) -> TilePlan | None:
         fits = height * width * scale**2 <= ONE_PASS_AREA
     if fits and not shrinks:
         return None
-    # Past a quarter of the tile, overlap costs more than it gains: larger objects are stitched.
-    overlap = math.ceil(min(wanted, side / 4) / scale)
-    longest = max(height, width) if fits else max(int(side / scale), 2 * overlap + 1)
+    # Stitching is the less exact way to get an object whole, so objects of known size get their
+    # room up to half a tile, which takes four times the work.
+    overlap = math.ceil((min(wanted, side / 2) if known else side / 4) / scale)
+    longest = max(height, width) if fits else max(int(side / scale), overlap + 1)
     rows, columns = (_spans(length, longest, overlap) for length in (height, width))
     grid = np.stack(np.broadcast_arrays(rows[:, None], columns[None]), axis=-1).reshape(-1, 8)
     largest = None
