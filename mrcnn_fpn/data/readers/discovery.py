@@ -87,7 +87,9 @@ def _read_file(path: str, options: Options) -> Source:
         return source
     folder = Folder(home, options)
     if not folder.images or holds_labels(home):
-        folder = _surroundings(home, options)
+        # Beside a folder called "annotations", the images may be in a folder of any name.
+        every = suffix in _DOCUMENTS and holds_labels(home) and is_structural(home)
+        folder = _surroundings(home, options, every)
     if suffix == ".txt" and not yolo.has_label_line(path):
         source = _read_all(folder)
         source.entries = split_lists.listed(source.entries, path, folder)
@@ -104,8 +106,8 @@ def _read_file(path: str, options: Options) -> Source:
     return _as_whole(source)
 
 
-def _surroundings(path: str, options: Options) -> Folder:
-    """`path` and the folders around it that are named as parts of one dataset."""
+def _surroundings(path: str, options: Options, every: bool = False) -> Folder:
+    """`path` and the folders around it that are named as parts of one dataset, or `every` one."""
     root = os.path.dirname(path)
     if is_structural(root):
         root = os.path.dirname(root)
@@ -114,7 +116,7 @@ def _surroundings(path: str, options: Options) -> Folder:
             item.path
             for item in listing
             if is_within(path, item.path)
-            or (item.name[0] != "." and (item.is_file() or is_structural(item.path)))
+            or (item.name[0] != "." and (every or item.is_file() or is_structural(item.path)))
         )
     return Folder(root, options, parts)
 

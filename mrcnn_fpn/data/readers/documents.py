@@ -31,11 +31,16 @@ def read_json(path: str) -> Any:
 
 
 def _packed(record: dict[str, Any]) -> dict[str, Any]:
-    """Pack COCO's polygons as they are parsed: as lists of floats they fill gigabytes."""
-    parts = record.get("segmentation")
-    if type(parts) is list:
-        try:  # noqa: SIM105 (this runs for every object)
-            record["segmentation"] = [array("d", part) for part in parts]
+    """Pack COCO's coordinates as they are parsed: as lists of floats they fill gigabytes."""
+    if "category_id" in record:
+        parts, box = record.get("segmentation"), record.get("bbox")
+        try:
+            if type(parts) is list and len(parts) == 1:
+                record["segmentation"] = array("d", parts[0] if type(parts[0]) is list else parts)
+            elif type(parts) is list and all(type(part) is list for part in parts):
+                record["segmentation"] = [array("d", part) for part in parts]
+            if type(box) is list:
+                record["bbox"] = array("d", box)
         except (TypeError, OverflowError):
             pass  # The reader names what is wrong with it.
     return record

@@ -9,7 +9,7 @@ import numpy as np
 
 from mrcnn_fpn.data.annotations import Annotation, Entry, Source, blame
 from mrcnn_fpn.data.dataset import UNNAMED
-from mrcnn_fpn.data.geometry import Polygon, Shape, Without, joined, numbers
+from mrcnn_fpn.data.geometry import NOWHERE, Polygon, Shape, Without, joined, numbers
 from mrcnn_fpn.data.problems import Problem
 from mrcnn_fpn.data.readers.folder import Folder
 from mrcnn_fpn.data.readers.layout import bare_stem, is_mask, stem
@@ -147,17 +147,17 @@ def _on_maps(
 
 def _qupath(objects: list[Annotation], file: str, folder: Folder) -> list[Annotation]:
     """Apply QuPath's conventions: ignored classes, and regions drawn to hold other objects."""
-    boxes = np.array([o.shape.bounds((0, 0)) for o in objects if not isinstance(o.shape, str)])
+    import shapely
+
+    bounds = [NOWHERE if isinstance(o.shape, str) else o.shape.bounds((0, 0)) for o in objects]
+    boxes = shapely.box(*np.transpose(bounds))
+    holders = shapely.STRtree(boxes).query(boxes, predicate="contains_properly")[0]
     kept = []
-    for item in objects:
+    for item, held in zip(objects, np.bincount(holders, minlength=len(objects)), strict=True):
         properties = item.attributes or {}
         name = properties.get("classification")
         kind = properties.get("objectType") or properties.get("object_type") or "annotation"
-        holds_others = False
-        if not name and kind in ("annotation", "tmaCore") and not isinstance(item.shape, str):
-            box = np.array(item.shape.bounds((0, 0)))
-            inside = (boxes[:, :2] >= box[:2]).all(axis=1) & (boxes[:, 2:] <= box[2:]).all(axis=1)
-            holds_others = inside.sum() > _MOST_NESTED + 1
+        holds_others = not name and kind in ("annotation", "tmaCore") and held > _MOST_NESTED
         if holds_others or name == "Region*":
             message = "dropped: it is a region drawn around objects, not an object"
             folder.problems.add(Problem(file, item.label, message, dropped=1))

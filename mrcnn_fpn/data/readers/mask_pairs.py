@@ -94,12 +94,12 @@ class _Index:
 
     def by_object(self, mask: str) -> tuple[str, str] | None:
         """The image and class of a file that holds one object, or one class."""
-        for key, name in self._readings(mask):
-            if image := self._get(key):
+        for reading, name in self._readings(mask):
+            if image := self._get(reading):
                 return image, class_name(name)
         folders, written = self._folders(mask), self._folders(mask, fold=False)
         # a/masks/x.png or a/masks/cat/x.png beside the one image in a/images/
-        for key, name in ((folders, ""), (folders[:-1], "".join(written[-1:]))):
+        for key, name in [(folders, ""), *((folders[:-1], last) for last in written[-1:])]:
             if len(alone := self.by_folder.get(key, ())) == 1:
                 return alone[0], class_name(name)
         return None
@@ -110,7 +110,7 @@ class _Index:
         prefixes = [(name[: m.start()], name[m.end() :]) for m in re.finditer(r"[-_. ]", name)]
         for prefix, rest in reversed(prefixes):  # masks/a_1.png, masks/a_cat_1.png
             yield (*folders, folded(prefix)), re.sub(r"(^|[-_. ])\d+$", "", rest)
-        if folders:
+        if written:
             yield folders, ""  # masks/a/1.png
             yield folders[:-1], written[-1]  # masks/a/cat/1.png
             for prefix in (name, *(prefix for prefix, _ in reversed(prefixes))):

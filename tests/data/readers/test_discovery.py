@@ -77,6 +77,11 @@ def test_the_coco_layout_from_any_of_its_parts(files):
     assert len(files.load("annotations")) == 3
 
 
+def test_an_annotation_file_finds_images_in_a_folder_of_any_name(files):
+    files.image("flight 3/a.png")
+    assert len(files.load(files.text("annotations/x.json", coco("a")))) == 1
+
+
 def test_a_missing_image_is_not_replaced_by_a_namesake_next_door(files):
     label(files, "north/a", "north/b", "south/a")
     (files.root / "north/a.png").rename(files.path("north/masks/a.png"))
