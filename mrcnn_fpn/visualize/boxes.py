@@ -86,7 +86,7 @@ def display_roi_levels(
     boxes, levels = as_boxes(stages["proposals"])[best], np.asarray(stages["proposal_levels"])[best]
     handles, names = [], []
     with image_axes(ax, pixels.shape) as (axes,):
-        show_image(axes, pixels, f"The level that each of the best {len(best)} RoIs is pooled from")
+        show_image(axes, pixels, f"Where the best {len(best)} RoIs are pooled from")
         for level, count in zip(*np.unique(levels, return_counts=True), strict=True):
             color = class_color(int(level) - 1)
             add_boxes(axes, boxes[levels == level], colors=[color], linewidths=1)

@@ -62,7 +62,9 @@ def lay_out_images(
     The axes have their final size at once, which the placing of labels relies on.
     """
     rows, cols = _grid(count, cols)
-    most = figsize or (12 if cols > 1 else 8, max(7.0, 4.0 * rows))
+    # A small image is enlarged, but not to fill the screen.
+    side = float(np.clip(max(shape[:2]) / 60, 4.5, 8))
+    most = figsize or (min(12, side * cols), max(min(side, 7), 4.0 * rows))
     aspect = float(np.clip(shape[0] / shape[1], 0.1, 4))
     width = min(most[0] / cols, (most[1] / rows - _TITLE_INCHES) / aspect) - _GAP_INCHES
     cell = np.array([width + _GAP_INCHES, width * aspect + _TITLE_INCHES + _GAP_INCHES / 2])

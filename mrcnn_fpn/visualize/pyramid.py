@@ -141,8 +141,11 @@ def _show(
             if pixels is not None and overlay:
                 show_image(panel, pixels.mean(axis=-1), cmap="gray")
             bottom, right = _coverage(name, activations) * shape
-            style = {"cmap": cmap, "vmin": 0, "vmax": 1} if values.ndim == 2 else {}
-            style |= {"extent": (0, right, bottom, 0), "alpha": 0.65 if overlay else None}
+            style: dict[str, Any] = {"extent": (0, right, bottom, 0)}
+            if values.ndim == 2:
+                style |= {"cmap": cmap, "vmin": 0, "vmax": 1}
+            if overlay:  # The image shows through most where the map is quiet.
+                style["alpha"] = 0.4 + 0.5 * values if values.ndim == 2 else 0.65
             show_image(panel, values, title, shape, interpolation="nearest", **style)
     return axes
 
