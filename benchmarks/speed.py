@@ -93,7 +93,7 @@ def time_training(precision: str) -> list[float]:
 
     ends = []
     clock = keras.callbacks.LambdaCallback(
-        on_train_batch_end=lambda *_: ends.append(time.perf_counter())
+        on_train_batch_end=lambda *_, **__: ends.append(time.perf_counter())
     )
     build(precision).train(Noise(2 * (WARM_UP + REPEATS)), epochs=1, custom_callbacks=[clock])
     return np.diff(ends)[WARM_UP - 1 :].tolist()

@@ -7,6 +7,7 @@ import pytest
 
 from mrcnn_fpn import MaskRCNN
 from mrcnn_fpn.data.shapes import ShapesDataset
+from mrcnn_fpn.hardware import lacks_avx512
 
 IMAGE = ShapesDataset(1, seed=1).load_image(0)
 
@@ -88,3 +89,9 @@ def test_an_unusable_framework_says_what_to_install(python, prelude, message):
     last = process.stderr.splitlines()[-1]
     assert message in last
     assert "pip install" in last
+
+
+@pytest.mark.skipif(not lacks_avx512(), reason="oneDNN is fast on this processor")
+def test_onednn_without_avx512_is_sidestepped_by_xla(python):
+    script = "from mrcnn_fpn.backend.devices import uses_xla; print(uses_xla('auto'))"
+    assert python("-c", script, TF_ENABLE_ONEDNN_OPTS="1").stdout.strip() == "True"

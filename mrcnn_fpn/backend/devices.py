@@ -3,7 +3,7 @@
 from functools import cache
 
 from mrcnn_fpn import backend
-from mrcnn_fpn.hardware import has_native_bfloat16
+from mrcnn_fpn.hardware import has_native_bfloat16, lacks_avx512
 
 # NVIDIA cards have bfloat16 from this compute capability on, and fast float16 from the one before.
 _BFLOAT16_CAPABILITY, _FLOAT16_CAPABILITY = 8, 7
@@ -32,7 +32,17 @@ def uses_xla(setting: bool | str) -> bool:
     """Resolve JIT_COMPILE. On a CPU, TensorFlow's own graph is about twice as fast as XLA."""
     if backend.NAME == "jax":
         return True
-    return gpu_count() > 0 if setting == "auto" else bool(setting)
+    if setting != "auto":
+        return bool(setting)
+    # The second case arises only if TensorFlow started before this package could prevent it.
+    return gpu_count() > 0 or (lacks_avx512() and has_onednn())
+
+
+def has_onednn() -> bool:
+    """Whether TensorFlow runs its CPU kernels through oneDNN."""
+    from tensorflow.python.util import _pywrap_util_port
+
+    return _pywrap_util_port.IsMklEnabled()
 
 
 def compute_dtype(precision: str, xla: bool) -> str:

@@ -8,6 +8,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from mrcnn_fpn.backend import winograd
 from mrcnn_fpn.ops.types import Tensor
 
 Shape = tuple[int | None, ...]
@@ -118,6 +119,8 @@ class Conv(Affine):
             batch, count, *rest = ops.shape(inputs)
             outputs = self.linear(ops.reshape(inputs, (-1, *rest)), kernel)
             return ops.reshape(outputs, (batch, count, *ops.shape(outputs)[1:]))
+        if self.stride == 1 and winograd.suits(kernel):
+            return winograd.convolve(inputs, kernel)
         if self.stride == 1:
             return ops.conv(inputs, kernel, padding="same", data_format="channels_last")
         if self.size > 1:
