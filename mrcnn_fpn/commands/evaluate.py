@@ -5,6 +5,7 @@ import json
 import logging
 from pathlib import Path
 
+from mrcnn_fpn.commands.framework import load_framework
 from mrcnn_fpn.commands.options import add_settings, parse_settings
 from mrcnn_fpn.errors import ConfigError
 
@@ -48,6 +49,7 @@ def run(args: argparse.Namespace) -> None:
     settings = parse_settings(args)
     dataset = load_dataset(args.data, split=args.split)
 
+    load_framework()
     from mrcnn_fpn import load_model
 
     model = load_model(args.model, **settings)

@@ -28,8 +28,8 @@ from mrcnn_fpn.training.validation import Validator
 _DIVERGED = 1e4
 # Checkpoints come this often, and after an epoch if they take under this share of the time.
 _CHECKPOINT_SECONDS, _CHECKPOINT_SHARE = 55, 0.02
-# A threshold chosen on fewer objects would be noise.
-_LEAST_OBJECTS_FOR_THRESHOLD = 20
+# A threshold chosen on fewer objects, or on a few images out of many, would be noise.
+_THRESHOLD_OBJECTS, _THRESHOLD_IMAGES = 20, 10
 _CLOSING_SECONDS = 1.5
 
 
@@ -133,17 +133,20 @@ class Loop:
         if not self._validator or allowed < needed * (0.5 if self._validating_seconds else 0.7):
             return {}
         started = time.monotonic()
-        figures, metrics = self._validator.run(allowed, state.validation_images)
+        # Epochs are compared on the same images. The last, which sets the threshold, takes more.
+        most = None if state.finished else state.validation_images
+        figures, metrics = self._validator.run(allowed, most)
         self._validating_seconds = time.monotonic() - started
         state.validation_seconds += self._validating_seconds
         self._set_reserve()
         if metrics is None:
             return figures
         objects = sum(row["objects"] for row in metrics.per_class.values())
-        enough = metrics.best_threshold and objects >= _LEAST_OBJECTS_FOR_THRESHOLD
+        count = int(figures["val_images"])
+        varied = count >= min(self._validator.size, _THRESHOLD_IMAGES)
+        enough = metrics.best_threshold and varied and objects >= _THRESHOLD_OBJECTS
         if enough and self._core.parts.boxes and not config.is_fixed("DETECTION_MIN_CONFIDENCE"):
             config.fill("DETECTION_MIN_CONFIDENCE", metrics.best_threshold, "best F1 in validation")
-        count = int(figures["val_images"])
         score = figures.get(f"val_{metrics.kinds[-1]}_{metrics.headlines[0]}")
         if count != state.validation_images:
             # Scores on other images cannot be compared.
