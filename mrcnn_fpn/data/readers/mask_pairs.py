@@ -100,7 +100,7 @@ class _Index:
         folders, written = self._folders(mask), self._folders(mask, fold=False)
         # a/masks/x.png or a/masks/cat/x.png beside the one image in a/images/
         for key, name in [(folders, ""), *((folders[:-1], last) for last in written[-1:])]:
-            if len(alone := self.by_folder.get(key, ())) == 1:
+            if len(alone := self.by_folder.get(key, [])) == 1:
                 return alone[0], class_name(name)
         return None
 
