@@ -12,6 +12,7 @@ import numpy as np
 from mrcnn_fpn.backend.devices import gpu_count
 from mrcnn_fpn.checkpoints.fitting import fit_weights, layer_of
 from mrcnn_fpn.checkpoints.inheritance import SHAPE_SETTINGS, inherit
+from mrcnn_fpn.checkpoints.keras_methods import use_our_files
 from mrcnn_fpn.checkpoints.opening import open_weights
 from mrcnn_fpn.checkpoints.stored import StoredModel, plain
 from mrcnn_fpn.config import Config
@@ -30,7 +31,7 @@ from mrcnn_fpn.settings.checks import check_setting
 from mrcnn_fpn.settings.systems import ONE_CLASS, SELECTIVE_SEARCH, SYSTEMS, Parts, check_system
 
 # What a built network cannot change, and what its compiled graphs hold as constants.
-_BUILT_IN = (*SHAPE_SETTINGS, "RPN_ANCHOR_STRIDE", "PRECISION", "JIT_COMPILE")
+_BUILT_IN = (*SHAPE_SETTINGS, "RPN_ANCHOR_STRIDE", "STD_PIXEL", "PRECISION", "JIT_COMPILE")
 _COMPILED_IN = (
     "RPN_ANCHOR_SCALES",
     "RPN_ANCHOR_RATIOS",
@@ -182,6 +183,11 @@ class Core:
         settings["PROPOSALS"] = SELECTIVE_SEARCH if _is_search(origin) else None
         return StoredModel(tensors, settings, self.conventions, self.system, epoch=epoch)
 
+    def saved(self, epoch: int = 0) -> StoredModel:
+        """The `snapshot` of a model that has all its weights."""
+        self.require_weights("save")
+        return self.snapshot(epoch)
+
     def require_weights(self, to: str) -> None:
         if unset := self.network.unset():
             raise WeightsError(
@@ -236,6 +242,7 @@ class Core:
     def _use(self, network: Network, config: Config) -> None:
         if network is not self._network:
             self._predictor = None
+            use_our_files(network.model, self.saved, self.load)
         self._network, self._built_with = network, _structure(config)
 
 

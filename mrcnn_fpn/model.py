@@ -20,6 +20,9 @@ from mrcnn_fpn.errors import ConfigError, DataError, WeightsError
 from mrcnn_fpn.inference import inspection
 from mrcnn_fpn.inference.proposers import propose_segments
 from mrcnn_fpn.inference.results import Result
+from mrcnn_fpn.matterport import removed
+from mrcnn_fpn.matterport.functions import *  # noqa: F403  (Matterport's module has these too)
+from mrcnn_fpn.matterport.methods import MatterportMethods
 from mrcnn_fpn.messages import log as _log
 from mrcnn_fpn.settings.systems import Parts
 from mrcnn_fpn.training.alternating import train_alternately
@@ -34,7 +37,11 @@ if TYPE_CHECKING:
 Location = str | os.PathLike[str]
 
 
-class Detector:
+def __getattr__(name: str) -> Any:
+    removed.refuse(__name__, name)
+
+
+class Detector(MatterportMethods):
     """What every model shares. One object trains and then detects.
 
     Args:
@@ -203,8 +210,7 @@ class Detector:
 
     def save(self, path: Location) -> None:
         """Write weights, settings and class names to one `.safetensors` file."""
-        self._core.require_weights("save")
-        write_model(path, self._core.snapshot(self.epoch))
+        write_model(path, self._core.saved(self.epoch))
 
     def load_weights(
         self, filepath: Location, by_name: bool = False, exclude: Collection[str] | None = None
@@ -343,7 +349,10 @@ _SYSTEMS = {s.SYSTEM: s for s in (MaskRCNN, FasterRCNN, FastRCNN, RPN, SegmentPr
 
 
 def load_model(path: Location, **settings: Any) -> Detector:
-    """Open a saved model. Keywords override its settings."""
+    """Open a saved model, torchvision's `.pth`, Matterport's `.h5`, or "coco" by name.
+
+    Keywords override its settings.
+    """
     config, stored = Config(**settings), open_weights(path)
     if stored.system not in _SYSTEMS:
         raise WeightsError(

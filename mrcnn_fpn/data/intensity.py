@@ -42,6 +42,17 @@ def scaled_bands(image: Any, config: Config) -> np.ndarray:
     return choose_scaling(pixels, config)(pixels)
 
 
+def pixel_statistics(config: Config) -> tuple[np.ndarray, np.ndarray]:
+    """MEAN_PIXEL and STD_PIXEL for each channel. RGB values are averaged for other channels."""
+    channels = config.IMAGE_CHANNEL_COUNT
+
+    def each(setting: Any) -> np.ndarray:
+        values = np.asarray(setting, np.float32).reshape(-1)
+        return values if len(values) == channels else np.full(channels, values.mean(), np.float32)
+
+    return each(config.MEAN_PIXEL), each(config.STD_PIXEL)
+
+
 def choose_scaling(pixels: np.ndarray, config: Config) -> Scaling:
     """The function that takes [H, W, C] `pixels`, or any part of them, to the 0-255 scale.
 

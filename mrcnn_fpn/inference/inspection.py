@@ -52,7 +52,7 @@ def run_tensors(
     anchors = first.unit(network.anchors.boxes(first.molded.shape[:2]))
     classes = network.meta_size - len(first.meta(0))
     known = {
-        "input_image": np.stack([frame.molded for frame in frames]),
+        "input_image": np.stack([frame.molded for frame in frames]) * network.pixel_spread,
         "input_image_meta": np.stack([frame.meta(classes) for frame in frames]).astype(np.float32),
         "input_anchors": np.stack([anchors] * len(frames)),
         # With no RPN, the one RoI is the whole image.
@@ -77,7 +77,7 @@ def stages(predictor: Predictor, frame: Frame) -> dict[str, np.ndarray]:
     found = predictor.propose(frame, predictor.features(frame), network.proposer.count)
     entering, kept = found["entering_valid"], found["valid"]
     rois = found["boxes"][kept]
-    pooled_from = assign_levels(rois, np.float32(canvas), levels[0], levels[-1], rules)
+    pooled_from = assign_levels(rois, np.array(canvas, np.float32), levels[0], levels[-1], rules)
     return {
         "anchors": frame.restore(network.anchors.boxes(canvas) - rules.end_shift, rules),
         "proposals_before_nms": frame.restore_inside(found["entering_boxes"][entering], rules),

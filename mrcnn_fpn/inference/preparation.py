@@ -7,7 +7,7 @@ import numpy as np
 
 from mrcnn_fpn.config import Config
 from mrcnn_fpn.conventions import Conventions
-from mrcnn_fpn.data.intensity import network_pixels
+from mrcnn_fpn.data.intensity import network_pixels, pixel_statistics
 from mrcnn_fpn.data.resizing import image_scale, padded_side, resize_pixels, scaled_shape
 from mrcnn_fpn.ops.boxes import clip_boxes, unit_boxes
 from mrcnn_fpn.ops.interpolation import resize_bilinear
@@ -90,14 +90,3 @@ def mold(
         for image, (bottom, right) in zip(molded, windows[:, 2:].astype(int), strict=True):
             image[bottom:], image[:, right:] = 0, 0
     return molded
-
-
-def pixel_statistics(config: Config) -> tuple[np.ndarray, np.ndarray]:
-    """MEAN_PIXEL and STD_PIXEL for each channel. RGB values are averaged for other channels."""
-    channels = config.IMAGE_CHANNEL_COUNT
-
-    def each(setting: Any) -> np.ndarray:
-        values = np.asarray(setting, np.float32).reshape(-1)
-        return values if len(values) == channels else np.full(channels, values.mean(), np.float32)
-
-    return each(config.MEAN_PIXEL), each(config.STD_PIXEL)

@@ -12,6 +12,7 @@ from keras import ops
 from mrcnn_fpn.backend.devices import compute_dtype, uses_xla
 from mrcnn_fpn.config import Config
 from mrcnn_fpn.conventions import Conventions
+from mrcnn_fpn.data.intensity import pixel_statistics
 from mrcnn_fpn.errors import ConfigError
 from mrcnn_fpn.network.heads import BoxHead, MaskHead, RPNHead, RPNHeadPerLevel
 from mrcnn_fpn.network.layers import Affine
@@ -63,8 +64,12 @@ class Network:
         self.precision = compute_dtype(config.PRECISION, self.xla)
         dtype = "float32" if self.precision == "float32" else f"mixed_{self.precision}"
 
+        # `model` takes Matterport's molded pixels, not yet divided by STD_PIXEL; `trunk` starts
+        # after that division, which the host has done already.
         self.image = keras.Input((None, None, config.IMAGE_CHANNEL_COUNT), name="input_image")
-        scaled = self.image
+        self.pixel_spread = pixel_statistics(config)[1]
+        factors = (1 / self.pixel_spread).tolist()
+        scaled = keras.layers.Rescaling(factors, name="input_scale", dtype="float32")(self.image)
         trunk = build_trunk(scaled, config, conventions, dtype)
         self.trunk, outputs, self.levels, self.maps, stage5 = trunk
         self.rpn_trunk = None

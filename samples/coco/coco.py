@@ -1,0 +1,88 @@
+"""Train on COCO in stages, or score weights on it by COCO's protocol.
+
+    python coco.py evaluate DATA --weights coco --limit 500
+    python coco.py train DATA --epochs 12
+
+DATA holds annotations/instances_{train,val}2017.json, train2017/ and val2017/. Training on all
+of it takes a GPU and days.
+"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+from pycocotools.coco import COCO
+
+from mrcnn_fpn import evaluate, load_model, utils
+from mrcnn_fpn import model as modellib
+from mrcnn_fpn.commands.options import add_settings, parse_settings
+from mrcnn_fpn.config import Config
+from mrcnn_fpn.data.loading import load_dataset
+
+
+class CocoConfig(Config):
+    NAME = "coco"
+    NUM_CLASSES = 1 + 80
+    LEARNING_RATE = 0.0004
+    WEIGHT_DECAY = 0.05
+    VALIDATION_STEPS = 250
+
+
+class CocoDataset(utils.Dataset):
+    """How to read annotations yourself. `load_dataset` reads this format too, and faster."""
+
+    def load_coco(self, folder: Path, subset: str, year: str = "2017", limit: int | None = None):
+        self.coco = COCO(folder / "annotations" / f"instances_{subset}{year}.json")
+        for category_id, category in sorted(self.coco.cats.items()):
+            self.add_class("coco", category_id, category["name"])
+        for image_id, image in sorted(self.coco.imgs.items())[:limit]:
+            path = folder / f"{subset}{year}" / image["file_name"]
+            self.add_image("coco", image_id, path, height=image["height"], width=image["width"])
+
+    def load_mask(self, image_id: int) -> tuple[np.ndarray, np.ndarray]:
+        annotations = self.coco.imgToAnns[self.image_info[image_id]["id"]]
+        if not annotations:
+            return super().load_mask(image_id)
+        # A negative class id marks a crowd.
+        class_ids = [
+            self.map_source_class_id(f"coco.{a['category_id']}") * (-1 if a["iscrowd"] else 1)
+            for a in annotations
+        ]
+        return np.dstack([self.coco.annToMask(a) for a in annotations]), np.int32(class_ids)
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("command", choices=["train", "evaluate"])
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--weights", help="a name or a file; default: ImageNet, or coco to score")
+    parser.add_argument("--epochs", type=int, default=12, help="default: %(default)s")
+    parser.add_argument("--limit", type=int, help="use only so many images of each subset")
+    parser.add_argument("--year", default="2017")
+    parser.add_argument("--logs", default="logs", help="where runs are kept")
+    add_settings(parser)
+    args = parser.parse_args(argv)
+    settings = parse_settings(args)
+
+    if args.command == "evaluate":
+        # The package's reader keeps the areas that COCO declares, which its size ranges go by.
+        val = load_dataset(args.data / "annotations" / f"instances_val{args.year}.json")
+        model = load_model(args.weights or "coco", **settings)
+        print(evaluate(model, val.subset(val.image_ids[: args.limit]), max_detections=100))
+        return
+
+    train, val = CocoDataset(), CocoDataset()
+    for dataset, subset in ((train, "train"), (val, "val")):
+        dataset.load_coco(args.data, subset, args.year, args.limit)
+        dataset.prepare()
+    config = CocoConfig(**settings, **({"WEIGHTS": args.weights} if args.weights else {}))
+    model = modellib.MaskRCNN(mode="training", config=config, model_dir=args.logs)
+    # `epochs` counts from the start of the run, over all stages.
+    for layers, epochs in (("heads", 1), ("3+", args.epochs)):
+        if epochs > model.epoch:
+            model.train(train, val, config.LEARNING_RATE, epochs=epochs, layers=layers)
+    print("Weights:", model.find_last())
+
+
+if __name__ == "__main__":
+    main()
