@@ -18,6 +18,7 @@ from mrcnn_fpn.network.layers import Affine
 from mrcnn_fpn.network.trunk import check_stages, strides_of, trunk_on
 from mrcnn_fpn.ops.types import Tensor
 from mrcnn_fpn.settings.checks import require_known
+from mrcnn_fpn.settings.systems import for_system
 from mrcnn_fpn.training.adoption import starting_weights
 
 _SHORT_NAMES = {"weights": "WEIGHTS", "width": "TOP_DOWN_PYRAMID_SIZE"}
@@ -56,7 +57,7 @@ def feature_pyramid(
 
 
 def _on_own_backbone(config: Config) -> keras.Model:
-    core = Core(config, "RPN")
+    core = Core(for_system(config, "RPN"), "RPN")
     if stored := starting_weights(core.config):
         core.load(stored, fine_tuning=True)
     network = core.network

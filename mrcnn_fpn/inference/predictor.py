@@ -77,10 +77,12 @@ class Predictor:
         return self._suppressed(results, self.network.selector.threshold, self._cap)
 
     def _suppressed(self, results: Sequence[Result], threshold: float, limit: int | None) -> Result:
-        names = "boxes", "class_ids", "scores"
-        arrays = {name: np.concatenate([result[name] for result in results]) for name in names}
+        boxes, class_ids, scores = (
+            np.concatenate([result[name] for result in results])
+            for name in ("boxes", "class_ids", "scores")
+        )
         masks = [mask for result in results for mask in result.box_masks or ()]
-        joined = replace(results[0], **arrays)
+        joined = replace(results[0], boxes=boxes, class_ids=class_ids, scores=scores)
         joined = joined if joined.box_masks is None else replace(joined, box_masks=masks)
         groups = joined.class_ids * (not self.network.selector.class_agnostic)
         rows = {"rois": joined.boxes, "scores": joined.scores, "groups": groups}
@@ -147,7 +149,8 @@ class Predictor:
         if not len(rois):
             return Scored(rois, np.zeros(0, np.float32), np.zeros(0, np.int32), np.zeros(0, bool))
         stages, windows, units = self.stages, self._windows(frame), self.network.selector.units
-        shared, passes = {**_maps(features), "windows": windows}, []
+        shared = {**_maps(features), "windows": windows}
+        passes: list[dict[str, np.ndarray]] = []
         for _ in range(self._iterations):
             if passes:
                 likeliest = passes[-1]["probabilities"][:, 1:].argmax(axis=1) + 1

@@ -73,8 +73,8 @@ class Stages:
 
     def _select(self, inputs: Tensors, candidates: int, count: int) -> Tensors:
         names = ("rois", "valid", "probabilities", "deltas", "windows", "min_score")
-        selector = self._network.selector
-        return selector.select(*(inputs[name] for name in names), candidates, count)._asdict()
+        given = {name: inputs[name] for name in names}
+        return self._network.selector.select(**given, candidates=candidates, count=count)._asdict()
 
     def _outline(self, inputs: Tensors) -> Tensors:
         """`boxes` [M, 4] of the classes `labels` [M] to `masks` [M, S, S] of probabilities."""

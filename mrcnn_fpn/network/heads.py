@@ -82,12 +82,13 @@ class RPNHead(keras.layers.Layer):
 class RPNHeadPerLevel(keras.layers.Layer):
     """As `RPNHead(*arguments)`, with weights of its own on each of `levels`."""
 
-    def __init__(self, levels: Sequence[int], arguments: Sequence[Any], **kwargs: Any) -> None:
+    def __init__(
+        self, levels: Sequence[int], arguments: tuple[int, int, int, int], **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs)
         self.levels, self.arguments = tuple(levels), tuple(arguments)
         self.heads = [
-            RPNHead(*arguments, suffix=f"_p{k}", name=f"rpn_p{k}", dtype=self.dtype_policy)
-            for k in levels
+            RPNHead(*arguments, f"_p{k}", name=f"rpn_p{k}", dtype=self.dtype_policy) for k in levels
         ]
 
     def build(self, maps_shape: Sequence[Shape]) -> None:
@@ -118,7 +119,7 @@ class OnEachRoI(keras.layers.Layer):
     def __init__(self, stage: keras.Model | dict[str, Any], average: bool, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         is_saved = isinstance(stage, dict)
-        self.stage = keras.saving.deserialize_keras_object(stage) if is_saved else stage
+        self.stage: Any = keras.saving.deserialize_keras_object(stage) if is_saved else stage
         self.average, self.built = average, True
 
     def call(self, rois: Tensor, training: bool = False) -> Tensor:

@@ -88,7 +88,8 @@ class Pyramid:
         self, stages: Sequence[Tensor], levels: Sequence[int], *, top_down: bool, lateral: bool
     ) -> dict[str, Tensor]:
         """C2..C5 to P`levels`, with the terms of each merge as `lateral{k}` and `top_down{k}`."""
-        named, merged = {}, None
+        named: dict[str, Tensor] = {}
+        merged = None
         for level in (5, 4, 3, 2):
             stage, terms = stages[level - 2], {}
             if lateral or merged is None:

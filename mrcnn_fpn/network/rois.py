@@ -31,8 +31,9 @@ class _BoxLayer(keras.layers.Layer):
     def __init__(self, conventions: Conventions | dict[str, Any], **kwargs: Any) -> None:
         settings = {name: kwargs.pop(name, value) for name, value in self.SETTINGS.items()}
         super().__init__(**{**kwargs, "dtype": "float32", "autocast": False})
-        is_dict = isinstance(conventions, dict)
-        self.conventions = Conventions(**conventions) if is_dict else conventions  # type: ignore
+        self.conventions = (
+            Conventions(**conventions) if isinstance(conventions, dict) else conventions
+        )
         self.configure(**settings)
 
     def configure(self, **settings: Any) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mrcnn_fpn.errors import ConfigError
@@ -76,7 +77,7 @@ def check_arrangement(config: Config) -> None:
 
 def check_system(config: Config, system: str) -> None:
     """Refuse what the user asked of parts that `system` does not have."""
-    for name, why in meaningless_settings(system).items():
+    for name, why in _meaningless(system).items():
         if config.is_fixed(name) and _is_on(config, name):
             value = getattr(config, name)
             raise ConfigError(f"{name}={value!r} makes no sense for {system}: {why}.")
@@ -86,9 +87,20 @@ def check_system(config: Config, system: str) -> None:
         )
 
 
-def meaningless_settings(system: str) -> dict[str, str]:
+def for_system(config: Config, system: str) -> Config:
+    """A copy of `config` with defaults for the settings that `system` has no use for."""
+    from mrcnn_fpn.config import Config
+
+    config = copy.copy(config)
+    for name in _meaningless(system):
+        setattr(config, name, getattr(Config, name))
+    return config
+
+
+def _meaningless(system: str) -> dict[str, str]:
     """The settings that `system` has no use for, and why."""
-    parts, found = SYSTEMS[system], {}
+    parts = SYSTEMS[system]
+    found: dict[str, str] = {}
     if not parts.boxes:
         names = "ROI_POOLING", "GLOBAL_CONTEXT", "BOX_ITERATIONS", "HARD_EXAMPLE_MINING"
         found |= dict.fromkeys(names, "it has no box head")

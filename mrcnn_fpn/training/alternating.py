@@ -11,7 +11,7 @@ from mrcnn_fpn.config import Config
 from mrcnn_fpn.core import Core
 from mrcnn_fpn.errors import TrainingError
 from mrcnn_fpn.messages import log
-from mrcnn_fpn.settings.systems import meaningless_settings
+from mrcnn_fpn.settings.systems import for_system
 from mrcnn_fpn.training import adoption
 from mrcnn_fpn.training.folder import RunFolder
 from mrcnn_fpn.training.run import Request, Run
@@ -34,13 +34,15 @@ def train_alternately(run: Run, core: Core, request: Request) -> None:
     if folder and is_foreign and (folder.model.exists() or folder.checkpoint.exists()):
         raise TrainingError(f"{folder.path} holds another run. Train in another folder.")
     train, val = run.datasets(core, request)
-    request, history = replace(request, train=train, val=val), []
+    request = replace(request, train=train, val=val)
+    history: list[dict[str, float]] = []
 
     def step(
         number: int, start: StoredModel | None, after: str = "", rpn: Core | None = None
     ) -> tuple[Core, Run]:
         system, layers, share, what = _STEPS[number - 1]
         log.info("Step %d of 4: %s.", number, what)
+        started = request.started if number == 1 else time.monotonic()
         part = _part(core.config, system, start)
         part.proposals = rpn
         own = Run(folder and RunFolder(folder.path / f"step{number}{after}"), origin=run.origin)
@@ -48,7 +50,7 @@ def train_alternately(run: Run, core: Core, request: Request) -> None:
             request,
             layers=layers or request.layers,
             minutes=request.minutes and request.minutes * share,
-            started=request.started if number == 1 else time.monotonic(),
+            started=started,
         )
         with warnings.catch_warnings():
             if number < len(_STEPS):
@@ -78,9 +80,8 @@ def train_alternately(run: Run, core: Core, request: Request) -> None:
 
 def _part(config: Config, system: str, start: StoredModel | None) -> Core:
     config = copy.copy(config)
-    for name in ("ALTERNATING_TRAINING", *meaningless_settings(system)):
-        setattr(config, name, getattr(Config, name))
-    part = Core(config, system)
+    config.ALTERNATING_TRAINING = False
+    part = Core(for_system(config, system), system)
     if start:
         part.load(start, fine_tuning=True)
     return part

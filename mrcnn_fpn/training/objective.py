@@ -52,7 +52,8 @@ class Objective:
     def __call__(self, batch: Tensors, training: bool) -> Tensors:
         # Only batch norm behaves differently in training.
         mode = {"training": training and self._config.TRAIN_BN is not False}
-        network, found = self._network, {}
+        network = self._network
+        found: Tensors = {}
         maps = network.features(batch["images"], **mode)
         table, rpn_maps = FeatureTable.of(maps), network.rpn_maps(batch["images"], maps, **mode)
         if network.rpn:
