@@ -31,7 +31,8 @@ def linear_tensor(layer: str, weight: str, value: np.ndarray) -> dict[str, np.nd
 
 def resnet_tensors(state: Mapping[str, np.ndarray], name: str) -> tuple[str, dict[str, np.ndarray]]:
     """The BACKBONE that a state dict holds, and its tensors. A classifier is left out."""
-    tensors, blocks, bottleneck = {}, [0, 0, 0, 0], False
+    tensors: dict[str, np.ndarray] = {}
+    blocks, bottleneck = [0, 0, 0, 0], False
     for key, value in state.items():
         module, _, weight = key.rpartition(".")
         if match := _BLOCK.fullmatch(module):

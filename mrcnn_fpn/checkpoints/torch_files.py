@@ -175,7 +175,8 @@ def _array(tensor: _Tensor, values: np.ndarray) -> np.ndarray:
     if not _are_counts(offset, *shape, *strides):
         raise ValueError("a tensor is described wrongly")
     last = offset + sum((side - 1) * step for side, step in zip(shape, strides, strict=True))
-    if math.prod(shape) > len(values) or (math.prod(shape) and last >= len(values)):
+    count: int = math.prod(shape)
+    if count > len(values) or (count and last >= len(values)):
         raise ValueError("a tensor reaches beyond its storage")
     steps = [step * values.itemsize for step in strides]
     return np.lib.stride_tricks.as_strided(values[offset:], shape, steps, writeable=False)

@@ -56,7 +56,7 @@ class ShapesDataset(Dataset):
 def _outline(
     pen: ImageDraw.ImageDraw, shape: str, centre: np.ndarray, radius: float, number: int
 ) -> None:
-    left, top, right, bottom = (*(centre - radius), *(centre + radius))
+    (left, top), (right, bottom) = centre - radius, centre + radius
     if shape == "triangle":
         pen.polygon([(centre[0], top), (right, bottom), (left, bottom)], number)
     else:

@@ -94,7 +94,7 @@ def minimize_mask(bbox: np.ndarray, mask: np.ndarray, mini_shape: Sequence[int])
     """[H, W, N] masks, each cut to its box and stretched to `mini_shape`, as bool."""
     mini = np.zeros((*mini_shape, mask.shape[-1]), bool)
     for index, (y1, x1, y2, x2) in enumerate(_pixel_boxes(bbox)[: mask.shape[-1]]):
-        mini[..., index] = _stretched(mask[y1:y2, x1:x2, index], mini.shape[:2])
+        mini[..., index] = _stretched(mask[y1:y2, x1:x2, index], (mini_shape[0], mini_shape[1]))
     return mini
 
 

@@ -86,7 +86,7 @@ def build_detection_targets(
     # Rows of padding leave something to pick in any image.
     ids, boxes = np.pad(gt_class_ids, (0, 1)), np.pad(as_boxes(gt_boxes, "f4"), [(0, 1), (0, 0)])
     given = np.pad(as_boxes(rpn_rois, "f4"), [(0, count), (0, 0)])
-    proposals = Scored(given[None], None, None, given.any(axis=1)[None])
+    proposals = Scored(given[None], None, None, given[None].any(axis=2))
     batch = {"boxes": boxes[None], "valid": ids[None] > 0, "ignore": ids[None] < 0}
     batch["noise"] = np.random.random((1, len(given) + len(boxes))).astype(np.float32)
     most_positive = max(1, int(count * config.ROI_POSITIVE_RATIO))

@@ -19,7 +19,7 @@ class Grid(NamedTuple):
     sides: np.ndarray
 
     @property
-    def count(self) -> int:
+    def size(self) -> int:
         return len(self.ys) * len(self.xs) * len(self.sides)
 
     def boxes(self) -> np.ndarray:

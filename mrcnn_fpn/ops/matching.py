@@ -43,7 +43,7 @@ def match_anchors(grids: Sequence[Grid], boxes: np.ndarray) -> Matches:
         shared = rows[owner, shape, row] * columns[owner, shape, column]
         index = first + (row * len(grid.xs) + column) * len(grid.sides) + shape
         found.append((index, owner, shared / (total[owner, shape] - shared)))
-        first += grid.count
+        first += grid.size
     index, owner, iou = (np.concatenate(part) for part in zip(*found, strict=True))
 
     is_best = iou >= best[owner] * _TIE

@@ -106,7 +106,7 @@ def _inward(boxes: np.ndarray, shift: np.ndarray) -> np.ndarray:
 
 def _cells(grids: list[Grid], index: np.ndarray, step: int) -> np.ndarray:
     """[N, (level index, row, column, shape)] of anchors."""
-    starts = np.cumsum([0, *(grid.count for grid in grids)])
+    starts = np.cumsum([0, *(grid.size for grid in grids)])
     level = np.searchsorted(starts, index, side="right") - 1
     cell, shape = np.divmod(index - starts[level], len(grids[0].sides))
     row, column = np.divmod(cell, np.array([len(grid.xs) for grid in grids])[level])

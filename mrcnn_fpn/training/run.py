@@ -228,6 +228,8 @@ class Run:
         if len(train.image_ids) < _LEAST_IMAGES_TO_SPLIT:
             return train, None
         kept, val = split_dataset(train, seed=config.SEED, most=_MOST_HELD_OUT)
+        if val is None:
+            return train, None
         log.info("Validating on %d of the %d images.", len(val), len(train))
         if self.folder:
             record_split(kept, val, self.folder.split)

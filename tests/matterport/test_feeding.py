@@ -57,7 +57,9 @@ def test_generated_targets_lead_back_to_the_objects(mini):
     batches = modellib.data_generator(
         Blocks(), settings, False, random_rois=200, batch_size=2, detection_targets=True
     )
-    (images, _, match, moves, ids, boxes, masks, _, rois), (classes, deltas, targets) = next(batches)
+    (images, _, match, moves, ids, boxes, masks, _, rois), (classes, deltas, targets) = next(
+        batches
+    )
     assert (masks.shape[1], ids.shape, targets.shape) == (
         56 if mini else 128,
         (2, 100),

@@ -52,7 +52,7 @@ def test_specks_and_wires_get_a_few_positive_anchors():
     grids = layout(scales=(32, 64, 128, 256, 512)).grids((320, 320))
     matches = match_anchors(grids, boxes)
     assert set(matches.objects) == {0, 1, 2}
-    assert len(matches.positive) < 0.05 * sum(grid.count for grid in grids)
+    assert len(matches.positive) < 0.05 * sum(grid.size for grid in grids)
 
 
 def test_an_object_between_anchors_gets_only_the_nearest():
