@@ -12,7 +12,7 @@ from mrcnn_fpn import __version__
 from mrcnn_fpn.errors import UserError
 from mrcnn_fpn.messages import log
 
-COMMANDS = ("demo", "check", "train", "evaluate", "detect")
+COMMANDS = ("demo", "check", "train", "evaluate", "detect", "export")
 
 
 class _Parser(argparse.ArgumentParser):

@@ -32,8 +32,11 @@ class Config:
     CATEGORY_IDS: Sequence[int | str] | None = None
 
     # --- Hardware ---
+    # Devices that train together, on this machine or on all that TF_CONFIG names.
     GPU_COUNT: int = 1
     IMAGES_PER_GPU: int = 2
+    # Each update averages this many passes, which enlarges the batch at no cost in memory.
+    GRADIENT_ACCUMULATION: int = 1
     # "auto" takes half precision where the hardware has it; or "float32", "bfloat16", "float16".
     PRECISION: str = "auto"
     # Compile with XLA. "auto" does on a GPU; JAX always does.
@@ -211,7 +214,7 @@ class Config:
 
     @property
     def BATCH_SIZE(self) -> int:
-        return self.IMAGES_PER_GPU * self.GPU_COUNT
+        return self.IMAGES_PER_GPU * self.GPU_COUNT * self.GRADIENT_ACCUMULATION
 
     @property
     def IMAGE_SHAPE(self) -> np.ndarray:

@@ -3,13 +3,13 @@
 import copy
 import os
 import threading
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from mrcnn_fpn.backend.devices import gpu_count
+from mrcnn_fpn.backend.replicas import replicas
 from mrcnn_fpn.checkpoints.fitting import fit_weights, layer_of
 from mrcnn_fpn.checkpoints.inheritance import SHAPE_SETTINGS, inherit
 from mrcnn_fpn.checkpoints.keras_methods import use_our_files
@@ -31,8 +31,8 @@ from mrcnn_fpn.settings.checks import check_setting
 from mrcnn_fpn.settings.systems import ONE_CLASS, SELECTIVE_SEARCH, SYSTEMS, Parts, check_system
 
 # What a built network cannot change, and what its compiled graphs hold as constants.
-_BUILT_IN = (*SHAPE_SETTINGS, "RPN_ANCHOR_STRIDE", "STD_PIXEL", "PRECISION", "JIT_COMPILE")
-_COMPILED_IN = (
+BUILT_IN = (*SHAPE_SETTINGS, "RPN_ANCHOR_STRIDE", "STD_PIXEL", "PRECISION", "JIT_COMPILE")
+COMPILED_IN = (
     "RPN_ANCHOR_SCALES",
     "RPN_ANCHOR_RATIOS",
     "RPN_NMS_THRESHOLD",
@@ -88,13 +88,12 @@ class Core:
                     setattr(self.config, name, value)
             for name, value in ONE_CLASS.items() if self.parts.proposes_only else ():
                 setattr(self.config, name, copy.copy(value))
+            if self.config.is_fixed("CLASS_NAMES") and not self.config.is_fixed("NUM_CLASSES"):
+                count = len(self.config.CLASS_NAMES or ()) or self.config.NUM_CLASSES
+                self.config.fill("NUM_CLASSES", count, "counts CLASS_NAMES")
             self.config.validate()
             check_system(self.config, self.system)
-            if self.config.GPU_COUNT > 1:
-                raise ConfigError(
-                    f"GPU_COUNT is {self.config.GPU_COUNT}, but this machine has {gpu_count()} "
-                    "GPUs and a model runs on one device. Set GPU_COUNT=1."
-                )
+            self.replicas = replicas(self.config.GPU_COUNT)
             now = _structure(self.config)
             if changed := [name for name, was in self._built_with.items() if now[name] != was]:
                 if self.has_weights:
@@ -154,7 +153,8 @@ class Core:
         vars(self.config).update(vars(config))
         self.conventions = stored.conventions
         self._use(network, config)
-        self._lower_threshold()
+        if stored.system != self.system:
+            self._lower_threshold()
 
     def rebuild(
         self, system: str, settings: dict[str, tuple[Any, str]], drop: Collection[str]
@@ -198,9 +198,8 @@ class Core:
     @property
     def predictor(self) -> Predictor:
         with self._lock:
-            self.refresh()
-            self.require_weights("detect")
-            key = plain([getattr(self.config, name) for name in _COMPILED_IN])
+            self.require_ready()
+            key = plain([getattr(self.config, name) for name in COMPILED_IN])
             if self._predictor is None or self._predictor[0] != key:
                 kind = Proposer if self.parts.proposes_only else Predictor
                 self._predictor = key, kind(self.network, self.config)
@@ -220,21 +219,34 @@ class Core:
     def listed_proposals(self, dataset: Dataset, image_id: int) -> Any:
         return self.proposal_source.in_dataset(dataset, image_id)
 
+    def require_ready(self) -> None:
+        """Raise now what would stop detection later."""
+        self.refresh()
+        self.require_weights("detect")
+
+    def detect_frame(
+        self, frame: Frame, min_score: float, rois: np.ndarray | None = None
+    ) -> Result:
+        return self.predictor.detect(frame, min_score, self.class_names, rois)
+
     def detect_each(
         self,
         images: Iterable[Any],
         min_confidence: float | None = None,
         proposals: Iterable[Any] | None = None,
     ) -> Iterator[Result]:
-        predictor, names = self.predictor, self.class_names
+        self.require_ready()
         least = self.config.DETECTION_MIN_CONFIDENCE if min_confidence is None else min_confidence
         check_setting("DETECTION_MIN_CONFIDENCE", least)
 
         def detect(pixels: np.ndarray, scale: float | None, rois: np.ndarray | None) -> Result:
-            return predictor.detect(self.frame(pixels, scale), least, names, rois)
+            return self.detect_frame(self.frame(pixels, scale), least, rois)
+
+        def merge(results: Sequence[Result]) -> Result:
+            return self.predictor.merge(results)
 
         source = self.proposal_source if self.parts.takes_proposals else None
-        return detect_all(images, detect, predictor.merge, self.config, source, proposals)
+        return detect_all(images, detect, merge, self.config, source, proposals)
 
     def _build(self, config: Config, conventions: Conventions) -> Network:
         return Network(config, conventions, **self.parts._asdict())
@@ -270,7 +282,7 @@ def _opened(origin: Any) -> Any:
 
 def _structure(config: Config) -> dict[str, Any]:
     ratios = {"The number of RPN_ANCHOR_RATIOS": len(config.RPN_ANCHOR_RATIOS)}
-    return plain({name: getattr(config, name) for name in _BUILT_IN}) | ratios
+    return plain({name: getattr(config, name) for name in BUILT_IN}) | ratios
 
 
 def _tensors(network: Network) -> dict[str, np.ndarray]:

@@ -21,5 +21,9 @@ class TrainingError(UserError, RuntimeError):
     """A training run cannot start or go on."""
 
 
+class ExportError(UserError, RuntimeError):
+    """An export does not give the model's results."""
+
+
 class MissingPackageError(UserError, ImportError):
     """A package has to be installed or upgraded."""

@@ -17,6 +17,9 @@ from mrcnn_fpn.checkpoints.stored import StoredModel, write_model
 from mrcnn_fpn.config import Config
 from mrcnn_fpn.core import Core
 from mrcnn_fpn.errors import ConfigError, DataError, WeightsError
+from mrcnn_fpn.export.checking import Agreement
+from mrcnn_fpn.export.openvino_model import ExportCore, find_export
+from mrcnn_fpn.export.writing import export
 from mrcnn_fpn.inference import inspection
 from mrcnn_fpn.inference.proposers import propose_segments
 from mrcnn_fpn.inference.results import Result
@@ -212,6 +215,23 @@ class Detector(MatterportMethods):
         """Write weights, settings and class names to one `.safetensors` file."""
         write_model(path, self._core.saved(self.epoch))
 
+    def export(
+        self,
+        path: Location,
+        format: str,
+        *,
+        images: Iterable[Any] = (),
+        int8: bool = False,
+        overwrite: bool = False,
+    ) -> Agreement:
+        """Write one graph from pixels to objects, if it passes a check against `detect`.
+
+        Args:
+            format: "savedmodel", "onnx" or "openvino".
+            images: Arrays, files, folders or patterns to check on, and to calibrate `int8` with.
+        """
+        return export(self._core, path, format, images, int8, overwrite)
+
     def load_weights(
         self, filepath: Location, by_name: bool = False, exclude: Collection[str] | None = None
     ) -> None:
@@ -351,9 +371,15 @@ _SYSTEMS = {s.SYSTEM: s for s in (MaskRCNN, FasterRCNN, FastRCNN, RPN, SegmentPr
 def load_model(path: Location, **settings: Any) -> Detector:
     """Open a saved model, torchvision's `.pth`, Matterport's `.h5`, or "coco" by name.
 
-    Keywords override its settings.
+    An OpenVINO export opens too, to detect with. Keywords override the file's settings.
     """
-    config, stored = Config(**settings), open_weights(path)
+    config = Config(**settings)
+    if xml := find_export(path):
+        core = ExportCore(xml, config)
+        model = _SYSTEMS[core.system]()
+        model._core = core
+        return model
+    stored = open_weights(path)
     if stored.system not in _SYSTEMS:
         raise WeightsError(
             f"{stored.name} holds {stored.system or 'only a backbone'}, which cannot detect here. "

@@ -30,21 +30,17 @@ def tiny_config():
 
 
 @pytest.fixture(scope="session")
-def shapes_model(tiny_config):
-    """A small model that has learnt the generated shapes. Tests must not change it."""
-    from mrcnn_fpn import MaskRCNN
-    from mrcnn_fpn.data.shapes import ShapesDataset
-
-    model = MaskRCNN(config=tiny_config(STEPS_PER_EPOCH=600))
-    model.train(ShapesDataset(2400), epochs=1)
-    return model
+def shapes_file():
+    """The model that `mrcnn-fpn demo` trains, in the first version of the file format."""
+    return Path(__file__).parent / "stored" / "format1.safetensors"
 
 
 @pytest.fixture(scope="session")
-def shapes_file(shapes_model, tmp_path_factory):
-    path = tmp_path_factory.mktemp("model") / "shapes.safetensors"
-    shapes_model.save(path)
-    return path
+def shapes_model(shapes_file):
+    """Tests must not change it."""
+    from mrcnn_fpn import load_model
+
+    return load_model(shapes_file, PRECISION="float32")
 
 
 @pytest.fixture(params=["own kernels", "xla"])

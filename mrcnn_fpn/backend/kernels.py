@@ -10,7 +10,9 @@ from typing import Any
 
 from mrcnn_fpn.ops.types import Tensor
 
+WEIGHTED_GATHER = "weighted_gather"
 _IN_USE = ContextVar("kernels_in_use", default=False)
+_EXPORT_FORMAT = ContextVar("export_format", default="")
 
 
 def in_use() -> bool:
@@ -24,6 +26,21 @@ def enabled(on: bool = True) -> Iterator[None]:
         yield
     finally:
         _IN_USE.reset(token)
+
+
+@contextmanager
+def exporting(target: str) -> Iterator[None]:
+    """As `enabled`, less the kernels that other runtimes lack."""
+    token = _EXPORT_FORMAT.set(target)
+    try:
+        with enabled():
+            yield
+    finally:
+        _EXPORT_FORMAT.reset(token)
+
+
+def is_exporting() -> bool:
+    return bool(_EXPORT_FORMAT.get())
 
 
 def suppress(
@@ -54,6 +71,18 @@ def suppress(
 def weighted_gather(table: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
     """As `ops.gathering.weighted_gather`, as one sparse matrix product in float32."""
     import tensorflow as tf
+
+    if _EXPORT_FORMAT.get() == "openvino":
+        # `export.openvino_files` replaces this product with OpenVINO's own operation.
+        return tf.matmul(weights[:, None], tf.gather(table, rows), name=WEIGHTED_GATHER)[:, 0]
+    if is_exporting():
+        # One tap at a time, as all at once would take many times the output's memory.
+        total = 0.0
+        for tap_rows, tap_weights in zip(
+            tf.unstack(rows, axis=1), tf.unstack(weights, axis=1), strict=True
+        ):
+            total += tf.gather(table, tap_rows) * tap_weights[:, None]
+        return total
 
     count, taps = tf.shape(rows)[0], rows.shape[1]
     outputs = tf.range(count * taps) // taps

@@ -33,7 +33,8 @@ def suits(kernel: Tensor) -> bool:
     """Whether `convolve` may be faster than the backend's convolution for this kernel."""
     size, _, *channels = kernel.shape
     wide = size == 3 and all(count in _CHANNELS for count in channels)
-    return wide and kernels.in_use() and kernel.dtype == "float32" and not has_onednn()
+    on_this_cpu = kernels.in_use() and not kernels.is_exporting()
+    return wide and on_this_cpu and kernel.dtype == "float32" and not has_onednn()
 
 
 def convolve(inputs: Tensor, kernel: Tensor) -> Tensor:

@@ -77,7 +77,7 @@ def inherit(
         if name == "BACKBONE" and value == FUNCTION and not callable(config.BACKBONE):
             raise WeightsError(f"{stored.name} was built on a function: pass it as BACKBONE.")
         if name not in kept and value != FUNCTION:
-            is_array = isinstance(getattr(Config, name), np.ndarray)
+            is_array = isinstance(getattr(Config, name), np.ndarray) and np.ndim(value)
             config.fill(name, np.array(value) if is_array else value, FROM_WEIGHTS)
     for name, layer in _MEANING.items():
         if (

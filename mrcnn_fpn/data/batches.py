@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, Self
@@ -21,11 +21,13 @@ if TYPE_CHECKING:
     from mrcnn_fpn.data.dataset import Dataset
 
 Batch = dict[str, np.ndarray]
+# One for each image, so that its draws do not depend on how a batch is shared out.
+Generators = Sequence[np.random.Generator]
 
 _LEAST_OBJECT_SLOTS = 16
 # With USE_MINI_MASK off, masks have this many pixels a side for each that the mask head predicts.
 _FINE_MASK_FACTOR = 8
-_ORDER_STREAM, _BATCH_STREAM = 0, 1
+_ORDER_STREAM, _BATCH_STREAM, _IMAGE_STREAM = 0, 1, 2
 
 
 class Loader:
@@ -45,7 +47,7 @@ class Loader:
         augment: False makes no random change but the place of a crop.
         augmentation: An imgaug augmenter or a function, in place of the built-in geometry.
         no_augmentation_sources: Sources whose images are left as they are.
-        transform: `transform(batch, rng)` gives the batch to yield. It runs on the worker.
+        transform: `transform(batch, rngs)` gives the batch to yield. It runs on the worker.
     """
 
     def __init__(
@@ -57,7 +59,7 @@ class Loader:
         augment: bool = True,
         augmentation: Any = None,
         no_augmentation_sources: Collection[str] | None = None,
-        transform: Callable[[Batch, np.random.Generator], Batch] | None = None,
+        transform: Callable[[Batch, Generators], Batch] | None = None,
         shuffle: bool = True,
     ) -> None:
         self._image_ids = np.asarray(dataset.image_ids)
@@ -77,7 +79,7 @@ class Loader:
         self._next_number, self._closed = start, False
         self._workers = _worker_count(config)
         self._pool = ThreadPoolExecutor(max(self._workers, 1), "mrcnn_fpn-loader")
-        self._ahead: deque[Future[Batch]] = deque()
+        self._ahead: deque[Future[Any]] = deque()
         self._prefetch()
 
     def image_ids(self, number: int) -> list[int]:
@@ -88,20 +90,30 @@ class Loader:
             int(self._image_ids[self._order(lap)[i] if self._shuffle else i]) for lap, i in places
         ]
 
-    def batch(self, number: int) -> Batch:
+    def batch(self, number: int) -> Any:
         """Make batch `number` now, on the calling thread."""
-        rng = np.random.default_rng([self._config.SEED, _BATCH_STREAM, number])
-        image_ids, shared = self.image_ids(number), rng.random(2)
-        examples = [self._maker.make(image_id, rng, shared) for image_id in image_ids]
-        batch = _stack(examples, self._config, rng)
+        return self._parts(number, range(self._config.BATCH_SIZE), self._config.BATCH_SIZE)[0]
+
+    def _parts(self, number: int, slots: Sequence[int], size: int) -> list[Batch]:
+        """The images at `slots` of a batch, `size` to a part. The parts are padded alike."""
+        seed, every = self._config.SEED, self.image_ids(number)
+        shared = np.random.default_rng([seed, _BATCH_STREAM, number]).random(2)
+        rngs = [np.random.default_rng([seed, _IMAGE_STREAM, number, slot]) for slot in slots]
+        image_ids = [every[slot] for slot in slots]
+        examples = [self._maker.make(*each, shared) for each in zip(image_ids, rngs, strict=True)]
+        batch = _stack(examples, self._config, rngs)
         labelled = [self._dataset.labelled_classes(image_id) for image_id in image_ids]
         batch["labelled_classes"] = np.array(labelled, bool)
-        return self._transform(batch, rng) if self._transform else batch
+        parts = []
+        for rows in (slice(start, start + size) for start in range(0, len(slots), size)):
+            part = {name: values[rows] for name, values in batch.items()}
+            parts.append(self._transform(part, rngs[rows]) if self._transform else part)
+        return parts
 
     def __iter__(self) -> Self:
         return self
 
-    def __next__(self) -> Batch:
+    def __next__(self) -> Any:
         if self._closed:
             raise ValueError("The loader is closed.")
         try:
@@ -135,6 +147,24 @@ class Loader:
         self.close()
 
 
+class PartLoader(Loader):
+    """Gives each batch as a list of parts, of IMAGES_PER_GPU images each.
+
+    Args:
+        parts: The numbers of the parts to make, where other machines make the rest.
+    """
+
+    def __init__(
+        self, dataset: Dataset, config: Config, parts: Iterable[int], **options: Any
+    ) -> None:
+        self._size = size = config.IMAGES_PER_GPU
+        self._slots = [part * size + row for part in parts for row in range(size)]
+        super().__init__(dataset, config, **options)
+
+    def batch(self, number: int) -> list[Batch]:
+        return self._parts(number, self._slots, self._size)
+
+
 def _worker_count(config: Config) -> int:
     if config.WORKERS is not None:
         return config.WORKERS
@@ -158,7 +188,7 @@ def _order(seed: int, tall: np.ndarray, batch_size: int, lap: int) -> np.ndarray
     return order
 
 
-def _stack(examples: Sequence[Example], config: Config, rng: np.random.Generator) -> Batch:
+def _stack(examples: Sequence[Example], config: Config, rngs: Generators) -> Batch:
     shapes = np.array([example.objects.shape for example in examples])
     padded = [padded_side(int(side)) for side in shapes.max(axis=0)]
     most = max(_LEAST_OBJECT_SLOTS, *(len(example.objects) for example in examples))
@@ -181,7 +211,7 @@ def _stack(examples: Sequence[Example], config: Config, rng: np.random.Generator
         _place(batch["images"][row], pixels)
         valid, cap = ~objects.ignore, config.MAX_GT_INSTANCES
         if cap is not None:
-            valid[rng.permutation(np.flatnonzero(valid))[cap:]] = False
+            valid[rngs[row].permutation(np.flatnonzero(valid))[cap:]] = False
         has_mask = valid & objects.has_mask
         used = row, slice(len(objects))
         batch["boxes"][used], batch["class_ids"][used] = objects.boxes, objects.class_ids

@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 # (hot pixels, glints) they are held, so that they cannot overflow half precision.
 LOWEST, HIGHEST = -255.0, 510.0
 # Rasters mark no-data with values near the end of float32's range, or with one of these.
-_NO_DATA_MAGNITUDE = 1e30
-_NO_DATA_VALUES = (-9999, -32767, -32768, -99999)
+NO_DATA_MAGNITUDE = 1e30
+NO_DATA_VALUES = (-9999, -32767, -32768, -99999)
 _REMEDY = "Set INTENSITY_RANGE, or let Config.from_dataset choose it."
 
 Scaling = Callable[[np.ndarray], np.ndarray]
@@ -117,9 +117,9 @@ def _unit_values(pixels: np.ndarray) -> np.ndarray:
     with np.errstate(over="ignore"):
         values = pixels.astype(np.float32)
     if pixels.dtype.kind != "u":
-        values[np.isin(values, _NO_DATA_VALUES)] = np.nan
+        values[np.isin(values, NO_DATA_VALUES)] = np.nan
     if pixels.dtype.kind == "f":
-        values[np.abs(values) > _NO_DATA_MAGNITUDE] = np.nan
+        values[np.abs(values) > NO_DATA_MAGNITUDE] = np.nan
         return values
     limits = np.iinfo(pixels.dtype)
     if limits.min:

@@ -7,24 +7,28 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL import Image
 
+from mrcnn_fpn.ops.types import Namespace, Tensor
+
 if TYPE_CHECKING:
     from mrcnn_fpn.config import Config
 
 
 def resize_factor(
-    shape: tuple[int, ...], mode: str, min_dim: int, max_dim: int, min_scale: float
-) -> float:
+    shape: Tensor, mode: str, min_dim: int, max_dim: int, min_scale: float, xp: Namespace = np
+) -> Tensor:
     """The factor that an `IMAGE_RESIZE_MODE` gives an image of `shape` (height, width, ...)."""
     if mode == "none":
         return 1.0
-    short, long = sorted(shape[:2])
-    scale = max(min_dim / short, min_scale, 0.0 if mode == "fit" else 1.0)
-    if mode == "fit" or (mode == "square" and round(long * scale) > max_dim):
-        scale = min(scale, max_dim / long)
+    short, long = xp.minimum(shape[0], shape[1]), xp.maximum(shape[0], shape[1])
+    scale = xp.maximum(min_dim / short, max(min_scale, 0.0 if mode == "fit" else 1.0))
+    if mode == "fit":
+        return xp.minimum(scale, max_dim / long)
+    if mode == "square":
+        return xp.where(xp.round(long * scale) > max_dim, max_dim / long, scale)[()]
     return scale
 
 
-def image_scale(shape: tuple[int, ...], config: Config) -> float:
+def image_scale(shape: Tensor, config: Config, xp: Namespace = np) -> Tensor:
     """The factor by which `config` resizes an image of `shape`."""
     return config.IMAGE_SCALE or resize_factor(
         shape,
@@ -32,6 +36,7 @@ def image_scale(shape: tuple[int, ...], config: Config) -> float:
         config.IMAGE_MIN_DIM,
         config.IMAGE_MAX_DIM,
         config.IMAGE_MIN_SCALE,
+        xp,
     )
 
 

@@ -1,39 +1,45 @@
 """From the mask head's small square of probabilities to an object's pixels."""
 
-import math
-
 import numpy as np
 
 from mrcnn_fpn.data.masks import BoxMask
 from mrcnn_fpn.ops.interpolation import linear_weights
+from mrcnn_fpn.ops.types import Namespace, Tensor
 
 
 def paste_mask(
     probabilities: np.ndarray, box: np.ndarray, shape: tuple[int, int], framing: str = "native"
 ) -> BoxMask:
     """Stretch [S, S] probabilities over a box in an image of `shape`, and cut them at a half."""
-    top, rows = _axis(box[0], box[2], probabilities.shape[0], shape[0], framing)
-    left, columns = _axis(box[1], box[3], probabilities.shape[1], shape[1], framing)
-    stretched = rows @ probabilities @ columns.T
-    if framing == "matterport":
-        stretched = np.maximum(stretched, probabilities.min())
-    return BoxMask.tight(stretched >= 0.5, top, left)
+    place, pixels = stretch_mask(probabilities, np.asarray(box, np.float64), shape, framing)
+    return BoxMask.tight(pixels, int(place[0]), int(place[1]))
 
 
-def _axis(start: float, end: float, cells: int, side: int, framing: str) -> tuple[int, np.ndarray]:
-    """The first pixel that a mask covers along one axis, and [pixels, cells] weights."""
-    start, end = float(start), float(end)
+def stretch_mask(
+    probabilities: Tensor, box: Tensor, shape: Tensor, framing: str, xp: Namespace = np
+) -> tuple[Tensor, Tensor]:
+    """The box [4] of the whole pixels that a mask may cover, and its [h, w] bool pixels there."""
+    cells = np.array(probabilities.shape, np.float32)
+    start, end = box[:2], box[2:]
     if framing == "matterport":
-        start, end = round(start), round(end)
-    elif framing == "torchvision":
+        start, end = xp.round(start), xp.round(end)
+    if framing == "torchvision":
         # The mask gains a rim of zeros, and its box grows to match and moves to whole pixels.
         rim = (end - start) / cells
-        first, last = math.trunc(start - rim), math.trunc(end + rim) + 1
+        first, last = xp.trunc(start - rim), xp.trunc(end + rim) + 1
         rim = (last - first) / (cells + 2)
         start, end = first + rim, last - rim
-    if framing != "torchvision":
-        first, last = math.ceil(start - 0.5), math.floor(end - 0.5) + 1
-    first, last = max(first, 0), min(last, side)
-    centres = np.arange(first, last, dtype=np.float32) + 0.5
-    at = (centres - start) * (cells / max(end - start, 1e-6)) - 0.5
-    return first, linear_weights(at, cells, clamp=framing == "native")
+    else:
+        first, last = xp.ceil(start - 0.5), xp.floor(end - 0.5) + 1
+    first = xp.maximum(first, 0.0)
+    last = xp.maximum(xp.minimum(last, shape), first)
+    offset, step = first + 0.5 - start, cells / xp.maximum(end - start, 1e-6)
+
+    def weights(axis: int) -> Tensor:
+        at = (xp.arange(last[axis] - first[axis]) + offset[axis]) * step[axis] - 0.5
+        return linear_weights(at, int(cells[axis]), xp, clamp=framing == "native")
+
+    stretched = weights(0) @ probabilities @ xp.transpose(weights(1))
+    if framing == "matterport":
+        stretched = xp.maximum(stretched, xp.min(probabilities))
+    return xp.concatenate([first, last]), stretched >= 0.5

@@ -9,8 +9,9 @@ import numpy as np
 from mrcnn_fpn.backend.compiling import Tensors
 from mrcnn_fpn.config import Config
 from mrcnn_fpn.errors import WeightsError
+from mrcnn_fpn.inference.budget import CONFIDENT, is_crowded, is_filled
 from mrcnn_fpn.inference.pasting import paste_mask
-from mrcnn_fpn.inference.preparation import Frame
+from mrcnn_fpn.inference.preparation import Frame, has_extent
 from mrcnn_fpn.inference.refinement import regressed, voted
 from mrcnn_fpn.inference.results import Result
 from mrcnn_fpn.inference.stages import Stages, pad_rows
@@ -18,10 +19,6 @@ from mrcnn_fpn.network.detector import Network
 from mrcnn_fpn.ops.boxes import box_sides
 from mrcnn_fpn.ops.selection import Scored
 
-# The proposal budget doubles while its last proposal is confident and confident detections have
-# fewer proposals each than this.
-_PROPOSALS_PER_OBJECT = 10
-_CONFIDENT = 0.5
 _LEAST_CANDIDATES = 1024
 _BOXES_AT_ONCE, _MASKS_AT_ONCE = 1000, 128
 # RoIs on a backbone's own map have several times the values.
@@ -50,18 +47,13 @@ class Predictor:
         """`proposals` [N, 4], in the image's own pixels, take the place of an RPN's."""
         features, conventions = self.features(frame), self.network.conventions
         if proposals is None:
-            found = self._find(frame, features, min(min_score, _CONFIDENT))
+            found = self._find(frame, features, min(min_score, CONFIDENT))
         else:
             rois = _on_canvas(proposals, frame, conventions.end_shift)
             found = self._classify(frame, features, rois, _bucket(len(rois)), min_score)
         boxes = frame.restore_inside(found.boxes, conventions)
-        drawn = np.rint(boxes) if conventions.framing == "matterport" else boxes
-        keep = (found.scores >= min_score) & (box_sides(drawn) > 0).all(axis=1)
-        if self._cap and np.count_nonzero(found.scores >= min_score) >= self._cap:
-            warnings.warn(
-                f"DETECTION_MAX_INSTANCES ({self._cap}) was reached; there may be more objects.",
-                stacklevel=2,
-            )
+        keep = (found.scores >= min_score) & has_extent(boxes, conventions)
+        warn_if_capped(int(np.count_nonzero(found.scores >= min_score)), self._cap)
         masks = None
         if self.network.mask_head:
             squares = self.outline(features, found.boxes[keep], found.labels[keep])
@@ -124,24 +116,18 @@ class Predictor:
             require_finite(proposals["entering_scores"][0])
             rois = proposals["boxes"][proposals["valid"]]
             found = self._classify(frame, features, rois, budget, min_score)
-            crowded = np.count_nonzero(found.scores >= _CONFIDENT) * _PROPOSALS_PER_OBJECT > budget
-            capped = self._cap is not None and len(found.scores) >= self._cap
-            if not (self.may_grow and crowded and not capped and self.filled(proposals, budget)):
+            crowded = self.may_grow and is_crowded(found, budget, self._cap)
+            if not (crowded and self.filled(proposals, budget)):
                 return found
             budget *= 2
 
     def filled(self, proposals: dict[str, np.ndarray], budget: int, logit: float = 0.0) -> bool:
         """Whether anchors with an objectness over `logit` were cut off, before or by NMS."""
-        if proposals["valid"][-1] and proposals["scores"][-1] > logit:
-            return True
-        proposer = self.network.proposer
-        levels = proposals["entering_labels"][proposals["entering_scores"] > logit]
-        if proposer.candidates or not len(levels):
-            return False
-        most = (
-            np.bincount(levels).max() if proposer.conventions.proposals_per_level else len(levels)
+        entering, leaving = (
+            Scored(*(proposals[prefix + name] for name in Scored._fields))
+            for prefix in ("entering_", "")
         )
-        return bool(most >= proposer.candidate_count(budget))
+        return bool(is_filled(self.network.proposer, entering, leaving, budget, logit))
 
     def _classify(
         self, frame: Frame, features: Tensors, rois: np.ndarray, budget: int, min_score: float
@@ -182,6 +168,12 @@ class Predictor:
             if candidates >= enough or np.count_nonzero(found.valid) == self._cap:
                 return Scored(*(part[found.valid] for part in found))
             candidates *= 2
+
+
+def warn_if_capped(count: int, cap: int | None) -> None:
+    if cap and count >= cap:
+        message = f"DETECTION_MAX_INSTANCES ({cap}) was reached; there may be more objects."
+        warnings.warn(message, stacklevel=3)
 
 
 def require_finite(outputs: np.ndarray) -> None:

@@ -60,8 +60,8 @@ def box_refinement(box: np.ndarray, gt_box: np.ndarray) -> np.ndarray:
 
 def apply_box_deltas(boxes: np.ndarray, deltas: np.ndarray) -> np.ndarray:
     """The inverse of `box_refinement`: [N, 4] float32."""
-    moved = decode_boxes(as_boxes(boxes), as_boxes(deltas), max_log_growth=np.inf)
-    return moved.astype(np.float32)
+    boxes, deltas = as_boxes(boxes, np.float32), as_boxes(deltas, np.float32)
+    return decode_boxes(boxes, deltas, max_log_growth=np.inf)
 
 
 def norm_boxes(boxes: np.ndarray, shape: Sequence[int]) -> np.ndarray:

@@ -208,7 +208,7 @@ class Network:
         """
         pool, context = partial(self.box_pool.pool, table, canvas=frame["canvas"]), None
         if self.has_context:
-            every = ops.arange(frame["windows"].shape[0], dtype="int32")
+            every = ops.arange(ops.shape(frame["windows"])[0], dtype="int32")
             scenes = self.box_head.describe(pool(frame["windows"], every))
             context = ops.take(scenes, images, axis=0)
         return self.box_head(pool(rois, images), context, **mode)

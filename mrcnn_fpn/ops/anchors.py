@@ -1,4 +1,4 @@
-"""Anchors, in NumPy: their place on each level, and how well they can cover an object."""
+"""Anchors: their place on each level, and how well they can cover an object."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,24 +9,25 @@ import numpy as np
 
 from mrcnn_fpn.conventions import Conventions
 from mrcnn_fpn.ops.boxes import box_area, box_sides
+from mrcnn_fpn.ops.types import Namespace, Tensor
 
 
 class Grid(NamedTuple):
     """One level's anchors: centres `ys` [h] and `xs` [w], and `sides` [A, (height, width)]."""
 
-    ys: np.ndarray
-    xs: np.ndarray
+    ys: Tensor
+    xs: Tensor
     sides: np.ndarray
 
     @property
     def size(self) -> int:
         return len(self.ys) * len(self.xs) * len(self.sides)
 
-    def boxes(self) -> np.ndarray:
+    def boxes(self, xp: Namespace = np) -> Tensor:
         """[h * w * A, 4], by row, column and shape."""
-        centres = np.stack(np.meshgrid(self.ys, self.xs, indexing="ij"), axis=-1)[:, :, None]
-        corners = [centres - self.sides / 2, centres + self.sides / 2]
-        return np.concatenate(corners, axis=-1).reshape(-1, 4)
+        down, corners = np.resize([1.0, 0.0], 4 * len(self.sides)), np.tile(self.sides / 2, 2)
+        rows = self.ys[:, None] * down + (corners * [-1, -1, 1, 1]).reshape(-1)
+        return xp.reshape(rows[:, None] + self.xs[:, None] * (1 - down), (-1, 4))
 
 
 @dataclass(frozen=True)
@@ -45,9 +46,9 @@ class AnchorLayout:
 
     def map_shapes(self, canvas: tuple[int, int]) -> list[tuple[int, int]]:
         """(rows, columns) of each level's feature map."""
-        return [(-(-canvas[0] // stride), -(-canvas[1] // stride)) for stride in self.strides]
+        return [((canvas[0] + s - 1) // s, (canvas[1] + s - 1) // s) for s in self.strides]
 
-    def grids(self, canvas: tuple[int, int]) -> list[Grid]:
+    def grids(self, canvas: Tensor, xp: Namespace = np) -> list[Grid]:
         rules, grids = self.conventions, []
         levels = zip(self.strides, self.scales, self.map_shapes(canvas), strict=True)
         for stride, scales, shape in levels:
@@ -57,20 +58,24 @@ class AnchorLayout:
                 sides = 2 * np.round(sides[:, ::-1] / 2)
                 spacing = (canvas[0] // shape[0], canvas[1] // shape[1])
             ys, xs = (
-                (np.arange(0, cells, self.step) + rules.anchor_offset) * gap
+                xp.multiply(xp.add(xp.arange(0, cells, self.step), rules.anchor_offset), gap)
                 for cells, gap in zip(shape, spacing, strict=True)
             )
             grids.append(Grid(ys, xs, sides))
         return grids
 
+    def laid_out(self, canvas: Tensor, xp: Namespace = np) -> Tensor:
+        """[N, 4] pixels, by level, row, column and shape."""
+        return xp.concatenate([grid.boxes(xp) for grid in self.grids(canvas, xp)])
+
     def boxes(self, canvas: tuple[int, int]) -> np.ndarray:
-        """[N, 4] float32 pixels, by level, row, column and shape. Read-only, as it is cached."""
+        """`laid_out` as float32. Read-only, as it is cached."""
         return _anchor_boxes(self, canvas)
 
 
 @lru_cache(maxsize=16)
 def _anchor_boxes(layout: AnchorLayout, canvas: tuple[int, int]) -> np.ndarray:
-    boxes = np.concatenate([grid.boxes() for grid in layout.grids(canvas)], dtype=np.float32)
+    boxes = layout.laid_out(canvas).astype(np.float32)
     boxes.flags.writeable = False
     return boxes
 

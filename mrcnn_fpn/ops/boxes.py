@@ -73,9 +73,10 @@ def decode_boxes(
     """The inverse of `encode_boxes`."""
     deltas = deltas * np.asarray(units, np.float32)
     sides = box_sides(boxes)
-    centre = boxes[..., :2] + sides * (0.5 + deltas[..., :2])
-    half = sides * xp.exp(xp.minimum(deltas[..., 2:], max_log_growth)) / 2
-    return xp.concatenate([centre - half, centre + half], axis=-1)
+    centre = boxes[..., :2] + 0.5 * sides + deltas[..., :2] * sides
+    sides = sides * xp.exp(xp.minimum(deltas[..., 2:], max_log_growth))
+    start = centre - 0.5 * sides
+    return xp.concatenate([start, start + sides], axis=-1)
 
 
 def unit_boxes(boxes: Tensor, shape: Tensor, xp: Namespace = np) -> Tensor:

@@ -64,8 +64,9 @@ def pyramid_roi_max_pool(
     state = ops.convert_to_tensor(1, "int32"), best, where
     *_, where = ops.while_loop(lambda turn, *_: turn < turns, look, state)
     # Reading the winners again, outside the loop, is what gives them a gradient.
-    pooled = ops.cast(ops.take_along_axis(squares, where, axis=0), "float32")
     channels = table.values.shape[-1]
+    winners = where * channels + ops.arange(channels, dtype="int32")
+    pooled = ops.cast(ops.take(ops.reshape(squares, (-1,)), winners, axis=0), "float32")
     return ops.reshape(ops.where(filled[:, None], pooled, 0.0), (-1, size, size, channels))
 
 

@@ -27,6 +27,9 @@ class FeatureTable(NamedTuple):
     def of(cls, maps: Sequence[Tensor]) -> "FeatureTable":
         """From [B, h, w, C] maps."""
         values = ops.concatenate([ops.reshape(level, (-1, level.shape[-1])) for level in maps])
+        # This makes the gradient of gathered rows dense. Through `concatenate`, TensorFlow's sparse
+        # one has a shape that depends on the data, and XLA takes minutes to compile it.
+        values = ops.reshape(values, (-1, values.shape[-1]))
         shapes = [ops.stack([ops.cast(n, "int32") for n in ops.shape(m)[:3]]) for m in maps]
         return cls(ops.cast(values, "float32") if kernels.in_use() else values, ops.stack(shapes))
 

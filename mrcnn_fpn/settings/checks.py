@@ -101,6 +101,7 @@ RULES: dict[str, Rule] = {
     "CATEGORY_IDS": _optional(_list(_either(_NUMBER, _TEXT))),
     "GPU_COUNT": _COUNT,
     "IMAGES_PER_GPU": _COUNT,
+    "GRADIENT_ACCUMULATION": _COUNT,
     "PRECISION": _one_of("auto", "float32", "bfloat16", "float16"),
     "JIT_COMPILE": _one_of("auto", True, False),
     "WORKERS": _optional(_whole(0)),
@@ -213,11 +214,11 @@ def check_setting(name: str, value: Any) -> None:
 
 def check_together(config: Config) -> None:
     """Refuse settings that contradict each other."""
-    batch = config.IMAGES_PER_GPU * config.GPU_COUNT
+    batch = config.IMAGES_PER_GPU * config.GPU_COUNT * config.GRADIENT_ACCUMULATION
     if batch != config.BATCH_SIZE:
         raise ConfigError(
-            f"BATCH_SIZE is {config.BATCH_SIZE}, but IMAGES_PER_GPU × GPU_COUNT is {batch}. "
-            "Set IMAGES_PER_GPU instead."
+            f"BATCH_SIZE is {config.BATCH_SIZE}, but IMAGES_PER_GPU × GPU_COUNT × "
+            f"GRADIENT_ACCUMULATION is {batch}. Set IMAGES_PER_GPU instead."
         )
     for name in ("CLASS_NAMES", "CATEGORY_IDS"):
         listed = getattr(config, name)

@@ -4,6 +4,7 @@ import numpy as np
 
 from mrcnn_fpn.config import Config
 from mrcnn_fpn.conventions import Conventions
+from mrcnn_fpn.data.batches import Generators
 from mrcnn_fpn.inference.preparation import mold
 from mrcnn_fpn.ops.anchors import AnchorLayout, Grid
 from mrcnn_fpn.ops.boxes import box_coverage, box_iou, encode_boxes
@@ -14,9 +15,7 @@ Batch = dict[str, np.ndarray]
 IGNORED_COVERAGE = 0.5
 
 
-def add_targets(
-    batch: Batch, rng: np.random.Generator, config: Config, layout: AnchorLayout
-) -> Batch:
+def add_targets(batch: Batch, rngs: Generators, config: Config, layout: AnchorLayout) -> Batch:
     """A loader's batch as the training step takes it, with boxes in the network's coordinates.
 
     For S sampled anchors in each of B images it adds `rpn_cells` [B * S, (image, level index, row,
@@ -32,7 +31,7 @@ def add_targets(
     for image, boxes in enumerate(batch["boxes"]):
         objects = boxes[batch["valid"][image]]
         positive, owners, negative = sample_anchors(
-            grids, anchors, objects, boxes[batch["ignore"][image]], size, rng
+            grids, anchors, objects, boxes[batch["ignore"][image]], size, rngs[image]
         )
         chosen = np.concatenate([positive, negative])
         cells[image, :, 0] = image
@@ -42,7 +41,7 @@ def add_targets(
             anchors[positive] - shift, _inward(objects[owners], shift)
         )
     return {
-        **for_network(batch, rng, config, layout.conventions),
+        **for_network(batch, rngs, config, layout.conventions),
         "anchors": anchors - shift,
         "rpn_cells": cells.reshape(-1, 5),
         "rpn_labels": labels.reshape(-1),
@@ -50,19 +49,17 @@ def add_targets(
     }
 
 
-def for_network(
-    batch: Batch, rng: np.random.Generator, config: Config, conventions: Conventions
-) -> Batch:
+def for_network(batch: Batch, rngs: Generators, config: Config, conventions: Conventions) -> Batch:
     """Molded pixels and the network's coordinates, with the `canvas`, and `noise` [B, proposals +
     G] to sample RoIs by."""
-    shift, (images, slots) = conventions.end_shift, batch["valid"].shape
+    shift, rois = conventions.end_shift, config.POST_NMS_ROIS_TRAINING + batch["valid"].shape[1]
     return {
         **batch,
         **{name: _inward(batch[name], shift) for name in ("boxes", "proposals") if name in batch},
         "images": mold(batch["images"], batch["windows"], config, conventions),
         "windows": batch["windows"] - shift,
         "canvas": np.array(batch["images"].shape[1:3], np.float32),
-        "noise": rng.random((images, config.POST_NMS_ROIS_TRAINING + slots), np.float32),
+        "noise": np.array([rng.random(rois, np.float32) for rng in rngs]),
     }
 
 

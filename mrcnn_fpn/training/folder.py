@@ -9,6 +9,7 @@ from pathlib import Path
 from mrcnn_fpn.checkpoints.opening import MODEL_FILE
 from mrcnn_fpn.checkpoints.stored import StoredModel, write_model
 from mrcnn_fpn.files import atomic_path
+from mrcnn_fpn.training.board import Board
 
 CHECKPOINT_FILE, BEST_FILE = "checkpoint.safetensors", "best.safetensors"
 _EPOCH_FILES_KEPT = 5
@@ -21,6 +22,7 @@ class RunFolder:
         self.path, self.name = path, name
         self.checkpoint, self.model = path / CHECKPOINT_FILE, path / MODEL_FILE
         self.best, self.split = path / BEST_FILE, path / "split.json"
+        self.board = Board(path / "tensorboard")
 
     @classmethod
     def dated(cls, parent: Path, name: str) -> "RunFolder":

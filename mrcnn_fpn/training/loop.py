@@ -117,6 +117,7 @@ class Loop:
         rate = float(self._step.optimizer.learning_rate) * float(self._step.optimizer.factor)
         state.history.append({"epoch": state.epoch, "step": state.step, "rate": rate, **figures})
         if folder:
+            folder.board.write(state.epoch, {"rate": rate, **figures})
             folder.write_history(state.history)
             if folder.name is not None:
                 folder.write_epoch(self._core.snapshot(state.epoch))

@@ -7,6 +7,7 @@ from keras import ops
 
 from mrcnn_fpn.backend.compiling import Tensors
 from mrcnn_fpn.config import Config
+from mrcnn_fpn.data.batches import Generators
 from mrcnn_fpn.data.proposals import split_proposals
 from mrcnn_fpn.network.detector import Network
 from mrcnn_fpn.ops.boxes import encode_boxes
@@ -37,17 +38,17 @@ class Objective:
         self._rois = min(config.TRAIN_ROIS_PER_IMAGE, config.POST_NMS_ROIS_TRAINING)
         self._most_positive = max(1, int(self._rois * config.ROI_POSITIVE_RATIO))
 
-    def prepare(self, batch: Batch, rng: np.random.Generator) -> Batch:
+    def prepare(self, batch: Batch, rngs: Generators) -> Batch:
         """A loader's batch, with the targets of each head that the network has."""
         network, config = self._network, self._config
         if network.box_head and not network.rpn:
             batch = split_proposals(batch, config.POST_NMS_ROIS_TRAINING)
         if heads := network.segment_heads:
             size = config.SEGMENT_SAMPLES_PER_IMAGE
-            batch = batch | segment_targets(batch, rng, size, network.levels, heads.windows)
+            batch = batch | segment_targets(batch, rngs, size, network.levels, heads.windows)
         if network.rpn:
-            return add_targets(batch, rng, config, network.anchors)
-        return for_network(batch, rng, config, network.conventions)
+            return add_targets(batch, rngs, config, network.anchors)
+        return for_network(batch, rngs, config, network.conventions)
 
     def __call__(self, batch: Tensors, training: bool) -> Tensors:
         # Only batch norm behaves differently in training.
@@ -93,10 +94,10 @@ class Objective:
         cells, labels = batch["rpn_cells"], batch["rpn_labels"]
         logits, deltas = self._network.rpn.at(table, cells)
         deltas = deltas * np.float32(self._network.proposer.units)
-        complete = ops.take(ops.all(batch["labelled_classes"], axis=1), cells[:, 0])
+        of_box = losses.box_errors(deltas, batch["rpn_deltas"], labels > 0, losses.RPN_ERROR_UNITS)
         return {
-            "rpn_class_loss": losses.rpn_class_loss(logits, labels, complete),
-            "rpn_bbox_loss": losses.rpn_box_loss(deltas, batch["rpn_deltas"], labels > 0),
+            "rpn_class_loss": _objectness_loss(logits, labels, cells[:, 0], batch),
+            "rpn_bbox_loss": _mean(of_box, labels > 0, cells[:, 0], batch),
         }
 
     def _box_losses(
@@ -104,8 +105,8 @@ class Objective:
     ) -> Tensors:
         of_class, of_box = self._box_errors(table, samples, batch, mode)
         return {
-            "mrcnn_class_loss": losses.masked_mean(of_class, samples.used),
-            "mrcnn_bbox_loss": losses.masked_mean(of_box, samples.positive),
+            "mrcnn_class_loss": _mean(of_class, samples.used, samples.images, batch),
+            "mrcnn_bbox_loss": _mean(of_box, samples.positive, samples.images, batch),
         }
 
     def _box_errors(
@@ -121,7 +122,9 @@ class Objective:
         targets = encode_boxes(samples.rois, samples.of_objects(batch["boxes"]), xp=ops)
         labelled = ops.take(batch["labelled_classes"], samples.images, axis=0)
         of_class = losses.class_errors(logits, class_ids, labelled)
-        return of_class, losses.box_errors(deltas, targets, samples.positive)
+        return of_class, losses.box_errors(
+            deltas, targets, samples.positive, losses.HEAD_ERROR_UNITS
+        )
 
     def _mask_loss(
         self, table: FeatureTable, samples: Samples, batch: Tensors, mode: dict[str, bool]
@@ -133,7 +136,7 @@ class Objective:
         logits = network.mask_head.logits(pooled, chosen.of_objects(batch["class_ids"]), **mode)
         boxes, masks = chosen.of_objects(batch["boxes"]), chosen.of_objects(batch["masks"])
         targets = mask_targets(chosen.rois, boxes, masks, logits.shape[-1])
-        return losses.mask_loss(logits, targets, chosen.used)
+        return _mean(losses.mask_errors(logits, targets), chosen.used, chosen.images, batch)
 
     def _segment_losses(self, table: FeatureTable, batch: Tensors) -> Tensors:
         cells, labels = batch["segment_cells"], batch["segment_labels"]
@@ -144,8 +147,17 @@ class Objective:
         masks = samples.of_objects(batch["masks"])
         targets = mask_targets(squares, batch["segment_boxes"], masks, logits.shape[-1])
         outlined = samples.positive & samples.of_objects(batch["has_mask"])
-        complete = ops.take(ops.all(batch["labelled_classes"], axis=1), samples.images)
+        of_mask = _mean(losses.mask_errors(logits, targets), outlined, samples.images, batch)
         return {
-            "segment_score_loss": losses.rpn_class_loss(scores, labels, complete),
-            "segment_mask_loss": _SEGMENT_MASK_WEIGHT * losses.mask_loss(logits, targets, outlined),
+            "segment_score_loss": _objectness_loss(scores, labels, samples.images, batch),
+            "segment_mask_loss": _SEGMENT_MASK_WEIGHT * of_mask,
         }
+
+
+def _objectness_loss(logits: Tensor, labels: Tensor, images: Tensor, batch: Tensors) -> Tensor:
+    complete = ops.take(ops.all(batch["labelled_classes"], axis=1), images)
+    return _mean(*losses.objectness_errors(logits, labels, complete), images, batch)
+
+
+def _mean(errors: Tensor, counted: Tensor, images: Tensor, batch: Tensors) -> Tensor:
+    return losses.image_mean(errors, counted, images, batch["windows"].shape[0])

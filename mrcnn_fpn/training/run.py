@@ -11,7 +11,7 @@ from mrcnn_fpn.checkpoints.inheritance import FROM_WEIGHTS, MACHINE_SETTINGS
 from mrcnn_fpn.checkpoints.opening import open_weights
 from mrcnn_fpn.checkpoints.stored import StoredModel, plain, write_model
 from mrcnn_fpn.core import Core
-from mrcnn_fpn.data.batches import Loader
+from mrcnn_fpn.data.batches import PartLoader
 from mrcnn_fpn.data.dataset import Dataset
 from mrcnn_fpn.data.one_class import OneClass
 from mrcnn_fpn.data.splitting import record_split, split_dataset
@@ -19,6 +19,7 @@ from mrcnn_fpn.errors import ConfigError, TrainingError
 from mrcnn_fpn.messages import log, some
 from mrcnn_fpn.settings.checks import RULES, check_setting
 from mrcnn_fpn.training import adoption
+from mrcnn_fpn.training.cluster import check_cluster, require_same_start
 from mrcnn_fpn.training.folder import RunFolder
 from mrcnn_fpn.training.loop import Loop
 from mrcnn_fpn.training.schedule import RunState, Schedule
@@ -73,6 +74,7 @@ class Run:
 
     def train(self, core: Core, request: Request) -> None:
         core.refresh()
+        check_cluster(core, request.minutes)
         if core.parts.takes_proposals and request.augmentation is not None:
             raise ConfigError(
                 "FastRCNN's proposals follow the AUGMENT settings, not augmentation=."
@@ -114,16 +116,21 @@ class Run:
         if not steps and request.epochs:
             steps = math.ceil(len(train.image_ids) / config.BATCH_SIZE)
         schedule = Schedule(state, request.epochs, request.minutes, steps, request.started)
-        step = Step(core.network, config, recipe["learning_rate"], set(state.pretrained))
+        step = Step(
+            core.network, config, recipe["learning_rate"], set(state.pretrained), core.replicas
+        )
         examples = adoption.for_loader(core, train)
-        validator = Validator(core, step, val) if val is not None else None
-        loop = Loop(core, state, schedule, step, validator, self.folder)
+        is_chief = core.replicas.is_chief
+        validator = Validator(core, step, val) if val is not None and is_chief else None
+        loop = Loop(core, state, schedule, step, validator, self.folder if is_chief else None)
         if resuming and checkpoint:
             loop.restore_optimizer(checkpoint)
         del checkpoint
-        with Loader(
+        require_same_start(core, state, request.train.fingerprint())
+        with PartLoader(
             examples,
             config,
+            step.parts,
             start=state.step,
             augmentation=request.augmentation,
             no_augmentation_sources=request.no_augmentation_sources,
@@ -175,6 +182,8 @@ class Run:
             if not config.is_fixed(name)
             and plain(getattr(config, name)) != checkpoint.settings[name]
         ]
+        if not state.finished and recipe["devices"] != state.recipe["devices"]:
+            differences.append(f"GPU_COUNT was {state.recipe['devices']}")
         if recipe["data"] != state.recipe["data"]:
             differences.append("the images or labels were others")
         keys = ["weights", "model"]
@@ -198,6 +207,7 @@ class Run:
             "data": request.train.fingerprint(),
             "weights": self.origin,
             "model": core.asked_for,
+            "devices": config.GPU_COUNT,
             "learning_rate": float(request.rate or config.LEARNING_RATE),
             "layers": request.layers or config.TRAIN_LAYERS,
             "fixed": [name for name in RULES if name not in _FREE and config.is_fixed(name)],
@@ -218,8 +228,9 @@ class Run:
 
     def datasets(self, core: Core, request: Request) -> tuple[Dataset, Dataset | None]:
         train, val, config = adoption.adopt(core, request.train), request.val, core.config
-        if self.folder:
-            self.folder.sweep()
+        folder = self.folder if core.replicas.is_chief else None
+        if folder:
+            folder.sweep()
         if config.VALIDATION_STEPS == 0 or (val is not None and not len(val.image_ids)):
             return train, None
         if val is not None:
@@ -231,6 +242,6 @@ class Run:
         if val is None:
             return train, None
         log.info("Validating on %d of the %d images.", len(val), len(train))
-        if self.folder:
-            record_split(kept, val, self.folder.split)
+        if folder:
+            record_split(kept, val, folder.split)
         return kept, val

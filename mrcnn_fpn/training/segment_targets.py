@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from mrcnn_fpn.data.batches import Generators
 from mrcnn_fpn.network.segments import OBJECT_SCALES, mask_squares
 from mrcnn_fpn.ops.boxes import box_sides
 from mrcnn_fpn.training.anchor_targets import Batch, touches_ignored
@@ -12,7 +13,7 @@ _POSITIVE_SHARE = 0.25
 
 
 def segment_targets(
-    batch: Batch, rng: np.random.Generator, size: int, levels: Sequence[int], windows: Sequence[int]
+    batch: Batch, rngs: Generators, size: int, levels: Sequence[int], windows: Sequence[int]
 ) -> Batch:
     """`size` positions on each of a loader's B images, as arrays of B * `size` rows.
 
@@ -24,7 +25,7 @@ def segment_targets(
     cells = np.zeros((images, size, 5), np.int32)
     labels = np.full((images, size), -1, np.float32)
     objects = np.zeros((images, size), np.int32)
-    for image, boxes in enumerate(batch["boxes"]):
+    for image, (boxes, rng) in enumerate(zip(batch["boxes"], rngs, strict=True)):
         shapes = np.ceil(batch["windows"][image, 2:] / 2.0 ** np.array(levels)[:, None]).astype(int)
         present = np.flatnonzero(batch["valid"][image])
         positive, owners = positive_cells(boxes[present], shapes, levels, windows)

@@ -3,11 +3,12 @@
 import math
 import time
 from collections import defaultdict
+from itertools import chain, islice
 
 import numpy as np
 
 from mrcnn_fpn.core import Core
-from mrcnn_fpn.data.batches import Loader
+from mrcnn_fpn.data.batches import PartLoader
 from mrcnn_fpn.data.dataset import Dataset
 from mrcnn_fpn.evaluation import Metrics
 from mrcnn_fpn.evaluation.running import Trial
@@ -49,9 +50,13 @@ class Validator:
 
     def _losses(self, images: int, deadline: float) -> dict[str, float]:
         config, seen = self._core.config, defaultdict(list)
-        with Loader(self._examples, config, augment=False, transform=self._step.prepare) as loader:
-            for _ in range(math.ceil(images / config.BATCH_SIZE)):
-                for name, value in self._step.measure(next(loader)).items():
+        every = range(config.BATCH_SIZE // config.IMAGES_PER_GPU)
+        options = {"augment": False, "transform": self._step.prepare}
+        with PartLoader(self._examples, config, every, **options) as loader:
+            for part in islice(
+                chain.from_iterable(loader), math.ceil(images / config.IMAGES_PER_GPU)
+            ):
+                for name, value in self._step.measure(part).items():
                     seen[f"val_{name}"].append(value)
                 if time.monotonic() > deadline:
                     break

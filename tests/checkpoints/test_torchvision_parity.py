@@ -29,7 +29,7 @@ def test_old_names_in_a_wrapped_checkpoint_give_the_same_tensors(tmp_path):
     state = torchvision_state("narrow_v1")
     old = {f"module.{old_name(key)}": value for key, value in state.items()}
     assert "module.roi_heads.mask_head.mask_fcn4.bias" in old
-    stale = {key: value * 0 for key, value in state.items()}
+    stale = {key: np.zeros_like(value) for key, value in state.items()}
     checkpoint = {"epoch": 3, "ema": stale, "optimizer": {"state": {0: {}}}, "model": old}
     first = open_weights(write_pth(tmp_path / "new.pth", state))
     second = open_weights(write_pth(tmp_path / "old.pth", checkpoint, legacy=True))

@@ -53,8 +53,8 @@ def test_a_plain_batch_holds_the_image_and_its_objects():
 @pytest.mark.parametrize("workers", [1, 4])
 def test_batches_depend_on_the_seed_and_number_alone(workers):
     def run(count, start=0, **changes):
-        def transform(batch, rng):
-            return {**batch, "drawn": rng.random(3)}
+        def transform(batch, rngs):
+            return {**batch, "drawn": [rng.random(3) for rng in rngs]}
 
         config = settings(TRAIN_CROP_SIZE=48, **EVERYTHING, **changes)
         return take(count, random_scenes(5), config, start=start, transform=transform)

@@ -49,7 +49,7 @@ def test_samples_are_a_quarter_positive_and_keep_off_crowds_and_padding():
     valid[0, :15], ignore[0, 15] = True, True
     windows = np.float32([[0, 0, 128, 256], [0, 0, 100, 60]])
     batch = {"boxes": boxes, "valid": valid, "ignore": ignore, "windows": windows}
-    targets = segment_targets(batch, rng, 64, LEVELS, WINDOWS)
+    targets = segment_targets(batch, [rng] * len(batch["valid"]), 64, LEVELS, WINDOWS)
     labels, squares = targets["segment_labels"].reshape(2, 64), targets["segment_squares"]
     assert [(row == 1).sum() for row in labels] == [16, 0]
     assert (labels >= 0).all()

@@ -50,7 +50,8 @@ def round_trip(config, system, folder):
     saved, loaded = model._core.snapshot(), load_model(folder, JIT_COMPILE=config.JIT_COMPILE)
     assert type(loaded) is type(model)
     np.testing.assert_equal(loaded._core.snapshot().tensors, saved.tensors)
-    assert loaded._core.snapshot().settings == saved.settings
+    differing = {k for k, v in loaded._core.snapshot().settings.items() if v != saved.settings[k]}
+    assert not differing
     assert evaluate(loaded, SMALL).kinds[-1] == ("mask" if model.has_masks else "box")
     return loaded
 

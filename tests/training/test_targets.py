@@ -83,7 +83,7 @@ def test_an_unlabelled_class_is_not_taught_as_background():
     logits, background = np.log(np.float32([[0.1, 0.2, 0.7]])), np.int32([0])
 
     def loss(labelled):
-        return float(losses.class_loss(logits, background, np.array([labelled]), np.array([True])))
+        return float(losses.class_errors(logits, background, np.array([labelled]))[0])
 
     assert loss([True, True, True]) == pytest.approx(-np.log(0.1), rel=1e-5)
     assert loss([True, True, False]) == pytest.approx(-np.log(0.8), rel=1e-5)

@@ -1,0 +1,3 @@
+"""Writing a model as one graph that other runtimes run."""
+
+FORMATS = ("savedmodel", "onnx", "openvino")
