@@ -31,8 +31,15 @@ def circles(rows, columns, pitch=44):
     return np.asarray(picture)
 
 
-def test_unseen_shapes_are_found_and_outlined(shapes_model):
-    assert evaluate(shapes_model, UNSEEN)["mask_ap50"] > 0.8
+def test_a_file_of_the_first_format_opens_whole_and_finds_unseen_shapes(shapes_model, shapes_file):
+    np.testing.assert_equal(shapes_model._core.snapshot().tensors, load_file(shapes_file))
+    assert evaluate(shapes_model, UNSEEN)["mask_ap"] > 0.85
+
+
+def test_class_names_alone_rename_the_classes(shapes_file):
+    assert load_model(shapes_file, CLASS_NAMES=["BG", "a", "b", "c"]).class_names[3] == "c"
+    with pytest.raises(WeightsError, match="NUM_CLASSES is 2 here and 4"):
+        load_model(shapes_file, CLASS_NAMES=["BG", "a"])
 
 
 @pytest.mark.parametrize("count", [0, 1, 5])

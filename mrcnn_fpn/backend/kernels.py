@@ -10,9 +10,8 @@ from typing import Any
 
 from mrcnn_fpn.ops.types import Tensor
 
-WEIGHTED_GATHER = "weighted_gather"
 _IN_USE = ContextVar("kernels_in_use", default=False)
-_EXPORT_FORMAT = ContextVar("export_format", default="")
+_EXPORTING = ContextVar("exporting", default=False)
 
 
 def in_use() -> bool:
@@ -29,18 +28,18 @@ def enabled(on: bool = True) -> Iterator[None]:
 
 
 @contextmanager
-def exporting(target: str) -> Iterator[None]:
+def exporting() -> Iterator[None]:
     """As `enabled`, less the kernels that other runtimes lack."""
-    token = _EXPORT_FORMAT.set(target)
+    token = _EXPORTING.set(True)
     try:
         with enabled():
             yield
     finally:
-        _EXPORT_FORMAT.reset(token)
+        _EXPORTING.reset(token)
 
 
 def is_exporting() -> bool:
-    return bool(_EXPORT_FORMAT.get())
+    return _EXPORTING.get()
 
 
 def suppress(
@@ -72,9 +71,6 @@ def weighted_gather(table: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
     """As `ops.gathering.weighted_gather`, as one sparse matrix product in float32."""
     import tensorflow as tf
 
-    if _EXPORT_FORMAT.get() == "openvino":
-        # `export.openvino_files` replaces this product with OpenVINO's own operation.
-        return tf.matmul(weights[:, None], tf.gather(table, rows), name=WEIGHTED_GATHER)[:, 0]
     if is_exporting():
         # One tap at a time, as all at once would take many times the output's memory.
         total = 0.0

@@ -78,7 +78,7 @@ class Georeference:
         except ImportError as error:
             raise MissingPackageError(
                 f"{self.path} has a reference system with no EPSG code. To read it, "
-                "run: pip install 'mrcnn-fpn[geo]'"
+                "run: pip install '.[geo]'"
             ) from error
         with rasterio.open(os.path.abspath(self.path), driver="GTiff") as raster:
             crs = raster.crs or raster.gcps[1]

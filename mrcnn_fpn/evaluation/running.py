@@ -81,7 +81,9 @@ class Trial:
         self.dataset, self.notes = _pair_classes(model, dataset)
         self.class_names = list(self.dataset.class_names)
         # Only a class that another part of the data labels is excused where it is not labelled.
-        self._absent = ~np.any([self.dataset.labelled_classes(i) for i in dataset.image_ids], axis=0)
+        self._absent = ~np.any(
+            [self.dataset.labelled_classes(i) for i in dataset.image_ids], axis=0
+        )
         self.image_ids = [int(image_id) for image_id in dataset.image_ids]
         # The COCO reference breaks ties between images by their ids.
         own_ids = {i: dataset.image_info[i]["id"] for i in self.image_ids}

@@ -3,7 +3,6 @@
 import json
 import logging
 from collections.abc import Callable, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,12 +21,28 @@ def convert(function: Callable[..., Any], specs: Sequence[tf.TensorSpec]) -> Any
     tf2onnx = require("tf2onnx", "onnx")
     logging.getLogger("tf2onnx").setLevel(logging.ERROR)
     graph = tf.function(function, autograph=False)
-    return tf2onnx.convert.from_function(graph, specs, opset=_OPSET)[0]
+    model, _ = tf2onnx.convert.from_function(graph, specs, opset=_OPSET)
+    for node in model.graph.node:
+        if node.op_type == "Loop":
+            _read_constants_from_outside(node)
+    return model
+
+
+def _read_constants_from_outside(loop: Any) -> None:
+    """tf2onnx hands all that a loop reads from turn to turn. Runtimes copy that, or refuse it."""
+    body = loop.attribute[0].g
+    # Two inputs come before the carried values, and in the body, one output.
+    for index in reversed(range(2, len(body.input))):
+        name = body.input[index].name
+        if name == body.output[index - 1].name:
+            for node in body.node:
+                node.input[:] = [loop.input[index] if each == name else each for each in node.input]
+            del body.input[index], body.output[index - 1], loop.input[index], loop.output[index - 2]
 
 
 def write(source: Source, path: Path) -> None:
     onnx = require("onnx", "onnx")
-    model = convert(partial(source.detect, target="onnx"), source.specs)
+    model = convert(source.detect, source.specs)
     del model.graph.input[1]
     least = onnx.numpy_helper.from_array(np.array(source.min_score, np.float32), "min_score")
     model.graph.initializer.append(least)

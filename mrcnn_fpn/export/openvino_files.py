@@ -3,13 +3,11 @@
 import json
 import logging
 from collections.abc import Iterable, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from mrcnn_fpn.backend.kernels import WEIGHTED_GATHER
 from mrcnn_fpn.export.checking import Runner
 from mrcnn_fpn.export.onnx_files import convert
 from mrcnn_fpn.export.openvino_model import compile_from, frame_inputs, read_export
@@ -28,10 +26,11 @@ def write(source: Source, path: Path, calibration: Sequence[Frame] = ()) -> None
         ov.Core().read_model(convert(function, specs).SerializeToString())
         for function, specs in (
             (source.frame, source.specs[:1]),
-            (partial(source.detect_framed, target="openvino"), source.framed_specs),
+            (source.detect_framed, source.framed_specs),
         )
     )
-    _use_embedding_bags(network, opset)
+    for part in (framing, network):
+        _unbound_slices(part, opset)
     if calibration:
         network = _quantised(network, [frame_inputs(f, source.min_score) for f in calibration])
     # The joints keep their names, so that a reader can feed the network from there.
@@ -52,16 +51,16 @@ def runner(path: Path) -> Runner:
     return lambda images, least: run({"images": images, "min_score": np.float32(least)})
 
 
-def _use_embedding_bags(model: Any, opset: Any) -> None:
-    """RoIAlign's gather and product as one operation, which never holds all the gathered rows."""
+def _unbound_slices(model: Any, opset: Any) -> None:
+    """tf2onnx ends open slices at a billion. OpenVINO would take that for a size to allocate."""
     for node in model.get_ordered_ops():
         if node.get_type_name() == "Loop":
-            _use_embedding_bags(node.get_function(), opset)
-        elif node.get_type_name() == "MatMul" and WEIGHTED_GATHER in node.friendly_name:
-            weights, gather = node.input_value(0), node.input_value(1).node
-            table, rows = gather.input_value(0), gather.input_value(1)
-            bags = opset.embedding_bag_packed_sum(table, rows, opset.squeeze(weights, 1))
-            node.output(0).replace(opset.unsqueeze(bags, 1).output(0))
+            _unbound_slices(node.get_function(), opset)
+        elif node.get_type_name() == "Slice":
+            ends = node.input_value(2).node
+            if ends.get_type_name() == "Constant":
+                open_ends = np.where(ends.data < 10**9, ends.data.astype(np.int64), 2**63 - 1)
+                node.input(2).replace_source_output(opset.constant(open_ends).output(0))
     model.validate_nodes_and_infer_types()
 
 
@@ -76,7 +75,7 @@ def _quantised(network: Any, inputs: list[dict[str, np.ndarray]]) -> Any:
         nncf.Dataset(inputs),
         subset_size=len(inputs),
         preset=nncf.QuantizationPreset.MIXED,
-        ignored_scope=nncf.IgnoredScope(names=others, validate=False),
+        ignored_scope=nncf.Scope(names=others, validate=False),
         # Without VNNI, sums of full 8-bit weights overflow.
         advanced_parameters=nncf.AdvancedQuantizationParameters(
             overflow_fix=nncf.OverflowFix.ENABLE

@@ -1,7 +1,6 @@
 """TensorFlow's SavedModel."""
 
 import json
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +14,7 @@ from mrcnn_fpn.export.tracing import Source
 def write(source: Source, folder: Path) -> None:
     module = tf.Module()
     module.weights = [variable.value for variable in source.variables]
-    module.detect = tf.function(
-        partial(source.detect, target="savedmodel"), source.specs, autograph=False
-    )
+    module.detect = tf.function(source.detect, source.specs, autograph=False)
 
     def serve(images: Any) -> Any:
         return module.detect(images, source.min_score)

@@ -40,10 +40,10 @@ class Source:
         return frame_images(images, self.config, self.core.conventions)._asdict()
 
     def detect_framed(
-        self, molded: Tensor, window: Tensor, shape: Tensor, min_score: Tensor, *, target: str
+        self, molded: Tensor, window: Tensor, shape: Tensor, min_score: Tensor
     ) -> Tensors:
-        with kernels.exporting(target):
+        with kernels.exporting():
             return self._graph(Framed(molded, window, shape), min_score)
 
-    def detect(self, images: Tensor, min_score: Tensor, *, target: str) -> Tensors:
-        return self.detect_framed(**self.frame(images), min_score=min_score, target=target)
+    def detect(self, images: Tensor, min_score: Tensor) -> Tensors:
+        return self.detect_framed(**self.frame(images), min_score=min_score)

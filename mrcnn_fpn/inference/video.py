@@ -114,6 +114,6 @@ def _pyav(path: str | os.PathLike[str]) -> Any:
         import av
     except ImportError as error:
         raise MissingPackageError(
-            f"{os.fspath(path)} is a video, which needs PyAV: pip install 'mrcnn-fpn[video]'"
+            f"{os.fspath(path)} is a video, which needs PyAV: pip install '.[video]'"
         ) from error
     return av

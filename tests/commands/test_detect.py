@@ -316,5 +316,5 @@ def test_video_without_its_package_says_what_to_install(model, monkeypatch, capl
     Path("clip.mp4").write_bytes(b"video")
     save("a.png", 1)
     assert detect("clip.mp4", "a.png") == 1
-    assert "mrcnn-fpn[video]" in caplog.text
+    assert ".[video]" in caplog.text
     assert counts() == {"a.png": 1}

@@ -108,7 +108,7 @@ def _reprojected(
     except ImportError as error:
         raise MissingPackageError(
             f"The labels ({crs!r:.60}) and {sheet.path} use different reference systems. "
-            "To convert between them, run: pip install 'mrcnn-fpn[geo]'"
+            "To convert between them, run: pip install '.[geo]'"
         ) from error
     rings = [ring for polygons in features for polygon in polygons for ring in polygon]
     try:
