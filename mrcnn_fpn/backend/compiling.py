@@ -118,11 +118,10 @@ def gradients(
     if backend.NAME == "tensorflow":
         import tensorflow as tf
 
-        watched = [variable.value for variable in variables]
-        with tf.GradientTape(watch_accessed_variables=False) as tape:
-            tape.watch(watched)
-            loss, figures = function()
-        found = tape.gradient(loss, watched)
+        loss, figures = function()
+        # Two terms at a time: TensorFlow adds more in an order that differs from run to run.
+        in_pairs = tf.AggregationMethod.EXPERIMENTAL_TREE
+        found = tf.gradients(loss, [v.value for v in variables], aggregation_method=in_pairs)
         return [None if g is None else tf.convert_to_tensor(g) for g in found], figures
 
     import jax

@@ -92,7 +92,9 @@ def weighted_gather(table: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
     @tf.custom_gradient
     def multiply(values: Tensor) -> tuple[Tensor, Any]:
         def backward(upstream: Tensor) -> Tensor:
-            gradient = tf.raw_ops.SparseMatrixMatMul(a=matrix, b=upstream, transpose_a=True)
+            # With `transpose_a` instead, threads' sums would differ from run to run.
+            transposed = tf.raw_ops.SparseMatrixTranspose(input=matrix, type=tf.float32)
+            gradient = tf.raw_ops.SparseMatrixMatMul(a=transposed, b=upstream)
             return tf.ensure_shape(gradient, values.shape)
 
         return tf.raw_ops.SparseMatrixMatMul(a=matrix, b=values), backward

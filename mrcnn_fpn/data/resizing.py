@@ -59,7 +59,9 @@ def resize_pixels(image: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
         return image
 
     def resized(pixels: np.ndarray) -> np.ndarray:
-        return np.asarray(Image.fromarray(pixels).resize(shape[::-1], Image.Resampling.BILINEAR))
+        # Width first, as exports do. Left to choose, Pillow's order changes with its version.
+        wide = Image.fromarray(pixels).resize((shape[1], len(pixels)), Image.Resampling.BILINEAR)
+        return np.asarray(wide.resize(shape[::-1], Image.Resampling.BILINEAR))
 
     if image.dtype == np.uint8 and image.shape[2] == 3:
         return resized(image)

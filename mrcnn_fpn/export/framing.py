@@ -1,6 +1,6 @@
 """`frame_image` inside a TensorFlow graph, for a batch of images of any one size."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -14,8 +14,7 @@ from mrcnn_fpn.ops.types import Tensor
 
 # Sides before and after resizing stay under this, which keeps the weights' arithmetic in int32.
 LONGEST_SIDE = 2**15
-# Pillow resizes 8-bit pixels with weights that are whole multiples of 1 / this.
-_PILLOW_UNIT = 2**22
+_HALF_UNIT = 2**11
 
 
 class Framed(NamedTuple):
@@ -41,7 +40,8 @@ def frame_images(images: Tensor, config: Config, conventions: Conventions) -> Fr
     is_matterport = conventions.framing == "matterport"
     corner = (canvas - size) // 2 if is_matterport else tf.zeros_like(size)
 
-    pixels = _resized(_on_network_scale(images, config), size, conventions.framing)
+    is_8_bit = config.INTENSITY_RANGE is None
+    pixels = _resized(_on_network_scale(images, config), size, conventions.framing, is_8_bit)
     mean, spread = intensity.pixel_statistics(config)
     padding = tf.pad(tf.stack([corner, canvas - size - corner], axis=1), [(1, 1), (0, 0)])
     if is_matterport:
@@ -54,9 +54,9 @@ def frame_images(images: Tensor, config: Config, conventions: Conventions) -> Fr
 
 
 def _on_network_scale(images: Tensor, config: Config) -> Tensor:
-    """8-bit pixels as int32, and others as float32 with no-data at 0."""
+    """float32 pixels from 0 to 255, with no-data at 0."""
     if config.INTENSITY_RANGE is None:
-        return tf.cast(images, tf.int32)
+        return tf.cast(images, tf.float32)
     low, high = np.asarray(config.INTENSITY_RANGE, np.float64).T
     stretched = (images - low.astype(np.float32)) * (255 / (high - low)).astype(np.float32)
     known = tf.abs(images) <= intensity.NO_DATA_MAGNITUDE
@@ -65,40 +65,54 @@ def _on_network_scale(images: Tensor, config: Config) -> Tensor:
     return tf.where(known, tf.clip_by_value(stretched, intensity.LOWEST, intensity.HIGHEST), 0.0)
 
 
-def _resized(pixels: Tensor, size: Tensor, framing: str) -> Tensor:
-    """As `resize_pixels` or `resize_bilinear`, to the rounding of 8-bit values; gives float32."""
-    is_8_bit = pixels.dtype == tf.int32
-    rounds = is_8_bit and framing == "native"
-    resized = pixels if rounds else tf.cast(pixels, tf.float32)
+def _resized(pixels: Tensor, size: Tensor, framing: str, is_8_bit: bool) -> Tensor:
+    """As `resize_pixels` or `resize_bilinear`, down to their rounding of 8-bit values."""
+    resized = pixels
     for axis in (2, 1):
-        index, weights = _taps(tf.shape(pixels)[axis], size[axis - 1], framing)
-        if rounds:
-            weights = tf.cast(tf.floor(weights * _PILLOW_UNIT + 0.5), tf.int32)
-        spread = tf.reshape(weights, tf.concat([tf.shape(weights), [1] * (3 - axis)], axis=0))
-        resized = tf.reduce_sum(tf.gather(resized, index, axis=axis) * spread, axis=axis + 1)
-        if rounds:
-            # The remainder goes first, as some runtimes divide integers in float32.
-            resized += _PILLOW_UNIT // 2
-            resized = (resized - resized % _PILLOW_UNIT) // _PILLOW_UNIT
-    resized = tf.cast(resized, tf.float32)
+        index, weights, total = _taps(tf.shape(pixels)[axis], size[axis - 1], framing)
+        taps = tf.gather(resized, index, axis=axis)
+        if is_8_bit and framing == "native":
+            high, low = (_weighted(taps, half, axis) for half in _fixed_point(weights, total))
+            resized = tf.floor((high + tf.floor(low / _HALF_UNIT)) / _HALF_UNIT + 0.5)
+        else:
+            resized = _weighted(taps, weights / total, axis)
     if framing != "matterport":
         return resized
-    given: Any = tf.cast(pixels, tf.float32)
-    resized = tf.maximum(resized, tf.reduce_min(given, axis=(1, 2, 3), keepdims=True))
+    resized = tf.maximum(resized, tf.reduce_min(pixels, axis=(1, 2, 3), keepdims=True))
     return tf.floor(resized + 1e-4) if is_8_bit else resized
 
 
-def _taps(cells: Tensor, size: Tensor, framing: str) -> tuple[Tensor, Tensor]:
-    """[size, taps] indices and weights that resample a row of `cells` pixels.
+def _taps(cells: Tensor, size: Tensor, framing: str) -> tuple[Tensor, Tensor, Tensor]:
+    """[size, taps] indices and whole weights that resample `cells` pixels, and what to divide by.
 
     Positions are integers, in units of 1 / (2 × size) pixels, so every runtime finds the same.
     """
     reach = 2 * (tf.maximum(cells, size) if framing == "native" else size)
     centres = (2 * tf.range(size)[:, None] + 1) * cells
     first = tf.maximum(centres - reach + size, 0) // (2 * size)
-    index = first + tf.range((reach + size - 1) // size + 1)
+    index = first + tf.range((reach + size - 1) // size)
     weights = tf.maximum(reach - tf.abs((2 * index + 1) * size - centres), 0)
     weights = tf.cast(weights * tf.cast(index < cells, tf.int32), tf.float32)
     inside = tf.reduce_sum(weights, axis=1, keepdims=True)
     total = tf.cast(reach, tf.float32) if framing == "matterport" else inside
-    return tf.minimum(index, cells - 1), weights / total
+    return tf.minimum(index, cells - 1), weights, total
+
+
+def _fixed_point(weights: Tensor, total: Tensor) -> tuple[Tensor, Tensor]:
+    """Pillow's weights, rounded to 22 bits, as their upper and lower 11.
+
+    Long division and the halves keep every number exact in float32, which is all that OpenVINO has.
+    """
+    quotient, rest = 0.0, weights
+    for base in (16, 16, 16, 16, 16, 8):
+        digit = tf.floor((rest * base + 0.5) / total)
+        quotient, rest = quotient * base + digit, rest * base - digit * total
+    rounded = tf.floor((quotient + 1) / 2)
+    high = tf.floor(rounded / _HALF_UNIT)
+    return high, rounded - high * _HALF_UNIT
+
+
+def _weighted(taps: Tensor, weights: Tensor, axis: int) -> Tensor:
+    """Sum the [size, taps] that stand in place of `axis` of [B, H, W, C]."""
+    spread = weights[..., None] if axis == 2 else weights[..., None, None]
+    return tf.reduce_sum(taps * spread, axis=axis + 1)

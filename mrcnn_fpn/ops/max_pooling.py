@@ -46,7 +46,8 @@ def pyramid_roi_max_pool(
     squares = _square_maxima(table, doublings)
     shorter = ops.minimum(height, width)
     power = sum(ops.cast(shorter >= 2 << step, "int32") for step in range(doublings))
-    corner, side = corner + power * ops.shape(table.values)[0], 2**power
+    # A shift, as TensorFlow's XLA turns a division by an integer `2**power` into zero.
+    corner, side = corner + power * ops.shape(table.values)[0], ops.left_shift(1, power)
     across = (width + side - 1) // side
     count = across * ((height + side - 1) // side)
     fixed = ops.stop_gradient(squares)

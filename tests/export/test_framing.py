@@ -39,7 +39,7 @@ def test_8_bit_images_of_any_size_get_the_same_pixels(conventions, settings):
         ours, host = both_frames(rng.integers(0, 256, (*shape, 3), np.uint8), config, conventions)
         # Matterport cuts off the fraction, so its own rounding error moves some pixels by one.
         np.testing.assert_allclose(ours, host, atol=1.001)
-        assert np.mean(np.abs(ours - host) > 1e-3) <= (0.05 if conventions == MATTERPORT else 1e-4)
+        assert np.mean(np.abs(ours - host) > 1e-3) <= (0.05 if conventions == MATTERPORT else 0)
 
 
 def test_measurements_are_scaled_and_no_data_is_blanked():

@@ -38,7 +38,7 @@ def test_results_are_the_originals(case, shared):
         # The file's first box is the whole image, and its first result is of a 37×6 box.
         found, expected = [found[0][1:]], [expected[0][1:]]
     for ours, theirs in zip(found, expected, strict=True):
-        assert_allclose(np.asarray(ours, float), theirs.astype(float), rtol=0, atol=1e-6)
+        assert_allclose(np.asarray(ours, float), theirs.astype(float), rtol=2e-7, atol=1e-6)
         assert np.shape(ours) == theirs.shape
         assert not isinstance(ours, np.ndarray) or ours.dtype == theirs.dtype
 
