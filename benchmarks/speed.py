@@ -16,9 +16,11 @@ import subprocess
 import sys
 import time
 import warnings
+from pathlib import Path
 
 import numpy as np
 
+import mrcnn_fpn
 from mrcnn_fpn import Config, Dataset, hardware
 from mrcnn_fpn.commands.framework import load_framework
 from mrcnn_fpn.data.instances import Instances
@@ -27,6 +29,7 @@ from mrcnn_fpn.data.masks import BoxMask
 SIZES = {"infer": (800, 1088), "train": (512, 512)}
 PRECISIONS = {"fp32": "float32", "bf16": "bfloat16"}
 CLASSES, OBJECTS, WARM_UP, REPEATS = 81, 32, 2, 5
+IMAGE = np.random.default_rng(0).integers(0, 256, (*SIZES["infer"], 3), np.uint8)
 
 
 class Noise(Dataset):
@@ -76,26 +79,34 @@ def build(precision: str):
     return model
 
 
-def time_detection(precision: str) -> list[float]:
-    model, seconds = build(precision), []
-    image = np.random.default_rng(0).integers(0, 256, (*SIZES["infer"], 3), np.uint8)
+def export_int8(folder: str) -> None:
+    """Random weights leave scores tied, so no export of them could pass the usual check."""
+    from mrcnn_fpn.export import openvino_files
+    from mrcnn_fpn.export.tracing import Source
+
+    source = Source(build("float32")._core)
+    openvino_files.write(source, Path(folder, "model.xml"), [source.core.frame(IMAGE)])
+
+
+def time_detection(model) -> list[float]:
+    seconds = []
     warnings.filterwarnings("ignore", "DETECTION_MAX_INSTANCES")
     for _ in range(WARM_UP + REPEATS):
         started = time.perf_counter()
-        (result,) = model.detect([image])
+        (result,) = model.detect([IMAGE])
         seconds.append(time.perf_counter() - started)
         assert len(result.box_masks) == 100
     return seconds[WARM_UP:]
 
 
-def time_training(precision: str) -> list[float]:
+def time_training(model) -> list[float]:
     import keras
 
     ends = []
     clock = keras.callbacks.LambdaCallback(
         on_train_batch_end=lambda *_, **__: ends.append(time.perf_counter())
     )
-    build(precision).train(Noise(2 * (WARM_UP + REPEATS)), epochs=1, custom_callbacks=[clock])
+    model.train(Noise(2 * (WARM_UP + REPEATS)), epochs=1, custom_callbacks=[clock])
     return np.diff(ends)[WARM_UP - 1 :].tolist()
 
 
@@ -109,17 +120,27 @@ def measure(command: list[str]) -> tuple[float, float]:
     return json.loads(output.splitlines()[-1])["ms"], usage.ru_maxrss / 1024
 
 
+def print_row(job: str, ours: tuple[float, float], peer: tuple[float, float]) -> None:
+    times = f"{ours[0]:,.0f} | {peer[0]:,.0f} | {peer[0] / ours[0]:.2f}"
+    print(f"| {job} | {times} | {ours[1]:,.0f} | {peer[1]:,.0f} |", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--peer-python", help="an interpreter that has torchvision")
     parser.add_argument("--peer-script")
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"], help="for the peer")
     parser.add_argument("--job", help="time one of ours, such as infer:fp32, and print JSON")
+    parser.add_argument("--int8", metavar="DIR", help="also time an int8 export, made there")
     args = parser.parse_args()
     if args.job:
         mode, dtype = args.job.split(":")
         load_framework()
-        seconds = (time_detection if mode == "infer" else time_training)(PRECISIONS[dtype])
+        if mode == "export":
+            export_int8(args.int8)
+            return
+        model = mrcnn_fpn.load_model(args.int8) if dtype == "int8" else build(PRECISIONS[dtype])
+        seconds = (time_detection if mode == "infer" else time_training)(model)
         print(json.dumps({"ms": statistics.median(seconds) * 1000}))
         return
     if not (args.peer_python and args.peer_script):
@@ -128,18 +149,16 @@ def main() -> None:
     has_half = args.device == "cuda" or hardware.has_native_bfloat16()
     print("| job | ours, ms | torchvision, ms | ratio | ours, MB | torchvision, MB |")
     print("|---|---|---|---|---|---|")
+    ours = [sys.executable, __file__, *(["--int8", args.int8] if args.int8 else []), "--job"]
+    if args.int8:
+        subprocess.run([*ours, "export:int8"], check=True, stdout=sys.stderr)
     for mode, (height, width) in SIZES.items():
+        peer, peers = [args.peer_python, args.peer_script, args.device, f"{height}x{width}"], []
         for dtype in PRECISIONS if has_half else ["fp32"]:
-            job = f"{mode}:{1 if mode == 'infer' else 2}:{dtype}"
-            peer = measure(
-                [args.peer_python, args.peer_script, args.device, f"{height}x{width}", job]
-            )
-            ours = measure([sys.executable, __file__, "--job", f"{mode}:{dtype}"])
-            print(
-                f"| {job} | {ours[0]:,.0f} | {peer[0]:,.0f} | {peer[0] / ours[0]:.2f} "
-                f"| {ours[1]:,.0f} | {peer[1]:,.0f} |",
-                flush=True,
-            )
+            peers.append(measure([*peer, f"{mode}:{1 if mode == 'infer' else 2}:{dtype}"]))
+            print_row(f"{mode}:{dtype}", measure([*ours, f"{mode}:{dtype}"]), peers[-1])
+        if args.int8 and mode == "infer":
+            print_row("infer:int8", measure([*ours, "infer:int8"]), min(peers))
 
 
 if __name__ == "__main__":

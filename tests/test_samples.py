@@ -88,6 +88,6 @@ def test_nucleus(shared, tmp_path):
 @pytest.mark.slow
 def test_coco(shared, tmp_path, capsys):
     data = shared / "data/coco"
-    run("coco", tmp_path, "train", data, "--epochs=1", "--limit=4")
+    run("coco", tmp_path, "train", data, "--epochs=1", "--limit=4", "--set=LEARNING_RATE=0.001")
     run("coco", tmp_path, "evaluate", data, "--limit=2", "--weights", next(tmp_path.glob("coco*")))
     assert "AP" in capsys.readouterr().out

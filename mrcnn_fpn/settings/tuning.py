@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from mrcnn_fpn import hardware
+from mrcnn_fpn.checkpoints.opening import open_weights
 from mrcnn_fpn.config import Config
 from mrcnn_fpn.data.resizing import image_scale
 from mrcnn_fpn.errors import DataError
@@ -69,6 +71,13 @@ def choose_settings(
     return tuner.choices
 
 
+def _has_heads(weights: str | None) -> bool:
+    """Whether training starts from a whole detector, which then decides the network's size."""
+    if weights in (None, "imagenet"):
+        return False
+    return not os.path.isfile(str(weights)) or open_weights(str(weights)).system is not None
+
+
 class _Tuner:
     """Later rules see earlier choices, and the user's own settings, through `config`."""
 
@@ -112,8 +121,8 @@ class _Tuner:
             cores, machine = cores * _BFLOAT16_GAIN, f"{machine} with bfloat16"
         self.tier = tier = [tier for tier in TIERS if tier.work <= cores * minutes][-1]
         reason = f"suits {minutes:g} minutes on {machine}"
-        is_imagenet = self.config.WEIGHTS == "imagenet"
-        if is_imagenet or self.config.WEIGHTS is None:
+        has_heads = _has_heads(self.config.WEIGHTS)
+        if not has_heads:
             self.choose(
                 reason,
                 BACKBONE=tier.backbone,
@@ -123,9 +132,7 @@ class _Tuner:
             )
         self.choose(
             reason,
-            LEARNING_RATE=tier.rate
-            if is_imagenet or self.config.WEIGHTS is None
-            else tier.rate / 2,
+            LEARNING_RATE=tier.rate / 2 if has_heads else tier.rate,
             WEIGHT_DECAY=0.0 if tier is TIERS[0] else 0.05,
             IMAGES_PER_GPU=4 if self.on_gpu else 2,
         )

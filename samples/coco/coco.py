@@ -1,10 +1,10 @@
-"""Train on COCO in stages, or score weights on it by COCO's protocol.
+"""Train on COCO by the 1× recipe, or score weights on it by COCO's protocol.
 
     python coco.py evaluate DATA --weights coco --limit 500
     python coco.py train DATA --epochs 12
 
 DATA holds annotations/instances_{train,val}2017.json, train2017/ and val2017/. Training on all
-of it takes a GPU and days.
+of it takes a GPU and days; the same command resumes it.
 """
 
 import argparse
@@ -21,11 +21,21 @@ from mrcnn_fpn.data.loading import load_dataset
 
 
 class CocoConfig(Config):
+    """The usual 1× recipe, except that the rate falls along a cosine and not in two steps."""
+
     NAME = "coco"
     NUM_CLASSES = 1 + 80
-    LEARNING_RATE = 0.0004
-    WEIGHT_DECAY = 0.05
-    VALIDATION_STEPS = 250
+    IMAGE_RESIZE_MODE = "fit"
+    IMAGE_MIN_DIM, IMAGE_MAX_DIM = 800, 1333
+    # 16 images an update. On eight GPUs, --set GPU_COUNT=8 --set GRADIENT_ACCUMULATION=1.
+    IMAGES_PER_GPU, GRADIENT_ACCUMULATION = 2, 8
+    OPTIMIZER, LEARNING_RATE = "sgd", 0.02
+    # Decay here bypasses the momentum, which would multiply the usual 0.0001 by ten.
+    WEIGHT_DECAY = 0.001
+    TRAIN_LAYERS = "3+"
+    TRAIN_ROIS_PER_IMAGE, ROI_POSITIVE_RATIO = 512, 0.25
+    DETECTION_NMS_THRESHOLD = 0.5
+    VALIDATION_STEPS = 30
 
 
 class CocoDataset(utils.Dataset):
@@ -76,11 +86,8 @@ def main(argv: list[str] | None = None) -> None:
         dataset.load_coco(args.data, subset, args.year, args.limit)
         dataset.prepare()
     config = CocoConfig(**settings, **({"WEIGHTS": args.weights} if args.weights else {}))
-    model = modellib.MaskRCNN(mode="training", config=config, model_dir=args.logs)
-    # `epochs` counts from the start of the run, over all stages.
-    for layers, epochs in (("heads", 1), ("3+", args.epochs)):
-        if epochs > model.epoch:
-            model.train(train, val, config.LEARNING_RATE, epochs=epochs, layers=layers)
+    model = modellib.MaskRCNN(config=config, model_dir=Path(args.logs, "coco"))
+    model.train(train, val, epochs=args.epochs)
     print("Weights:", model.find_last())
 
 

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from mrcnn_fpn import Config, Dataset, hardware
+from mrcnn_fpn.checkpoints.stored import StoredModel
 from mrcnn_fpn.data.instances import Instances
 from mrcnn_fpn.data.resizing import image_scale
 from mrcnn_fpn.errors import DataError
@@ -86,3 +87,11 @@ def test_more_time_buys_a_larger_model_and_the_user_has_the_last_word():
 def test_data_with_no_objects_is_refused():
     with pytest.raises(DataError, match="has an object"):
         Config.from_dataset(Boxes([64], lambda _: (8, 8), 0, photo))
+
+
+def test_a_backbones_file_gets_the_choices_that_its_name_gets(tmp_path, monkeypatch):
+    (path := tmp_path / "resnet18.safetensors").touch()
+    monkeypatch.setattr("mrcnn_fpn.settings.tuning.open_weights", lambda _: StoredModel({}, {}))
+    cells = Boxes([256] * 4, lambda _: (20, 20), 10, twelve_bit)
+    by_file = Config.from_dataset(cells, WEIGHTS=str(path)).explicit()
+    assert by_file == Config.from_dataset(cells).explicit() | {"WEIGHTS": str(path)}

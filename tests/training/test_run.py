@@ -4,6 +4,7 @@ import shutil
 import keras
 import numpy as np
 import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from mrcnn_fpn import MaskRCNN, evaluate, load_model
 from mrcnn_fpn.data.shapes import ShapesDataset
@@ -56,6 +57,12 @@ def test_each_epoch_logs_validation_that_equals_a_separate_evaluation(straight):
     assert float(rows[-1]["val_mask_ap"]) == pytest.approx(metrics["mask_ap"], abs=1e-6)
     assert float(rows[-1]["val_box_ap"]) == pytest.approx(metrics["box_ap"], abs=1e-6)
     assert straight.keras_model.history.history["val_loss"] == straight.history["val_loss"]
+
+
+def test_tensorboard_reads_each_epochs_figures(straight):
+    events = EventAccumulator(f"{straight.log_dir}/tensorboard").Reload().Scalars("val_mask_ap")
+    assert [event.step for event in events] == [1, 2, 3, 4]
+    assert [event.value for event in events] == pytest.approx(straight.history["val_mask_ap"])
 
 
 def test_a_stopped_run_resumes_to_the_same_weights(straight, settings, tmp_path):
