@@ -25,6 +25,7 @@ _HOMES = {
     "parse_image_meta": ("parse_image_meta_graph",),
     "data_generator": ("DataGenerator",),
     "keras.ops.vectorized_map": ("batch_slice",),
+    "keras.ops, with a mask for padding": ("log2_graph", "trim_zeros_graph", "batch_pack_graph"),
 }
 REPLACEMENTS = {name: home for home, names in _HOMES.items() for name in names}
 

@@ -48,6 +48,7 @@ _GPU_CORES, _BFLOAT16_GAIN = 400, 3
 # Sides in the network's pixels at which a typical object, and a small one, are outlined well.
 _TYPICAL_SIDE, _SMALL_SIDE, _SMALL_CLASS_SIDE = 34, 14, 24
 _MOST_ENLARGEMENT, _LEAST_IMAGE_SIDE = 4.0, 384
+_UPRIGHT_SCALES = (0.5, 1.6)
 _RESIZE_SETTINGS = ("IMAGE_RESIZE_MODE", "IMAGE_MIN_DIM", "IMAGE_MAX_DIM", "IMAGE_MIN_SCALE")
 
 
@@ -90,7 +91,7 @@ class _Tuner:
         self.slants = np.log(objects.sides[:, 1] / objects.sides[:, 0])
         self.per_image = len(self.sizes) / len(objects.image_shapes)
         self.from_above = self._is_from_above()
-        self.tier, self.on_gpu = TIERS[0], False
+        self.tier, self.on_gpu, self.training_factor = TIERS[0], False, 1.0
 
     def choose(self, reason: str, **settings: Any) -> None:
         for name, value in settings.items():
@@ -183,17 +184,29 @@ class _Tuner:
             return
         side = min(max(needed_side, min(longest * 0.75, frame), 128), longest, 2 * frame)
         side = 32 * math.ceil(side / 32)
+        seen = side if self.from_above else self._detection_side(side, frame)
+        self.training_factor = side / seen
         self.choose(
             "objects scale with the frame, so every image is brought to one size",
             IMAGE_SCALE=None,
             IMAGE_RESIZE_MODE="fit",
-            IMAGE_MIN_DIM=side,
-            IMAGE_MAX_DIM=side,
+            IMAGE_MIN_DIM=seen,
+            IMAGE_MAX_DIM=seen,
         )
 
+    def _detection_side(self, side: int, frame: float) -> int:
+        """New photos hold objects farther off than the labelled ones, so detection looks at the
+        top of training's range of scales, as long as near objects stay a size that it has seen."""
+        if "AUGMENT_SCALE" in self.given:
+            return side
+        near = np.percentile(self.objects.sides.max(axis=1) / self.frames, 95)
+        most = min(_UPRIGHT_SCALES[1] * side, 0.75 * self.tier.longest / near, frame, 1024)
+        return max(side, 32 * round(most / 32))
+
     def _scales(self) -> np.ndarray:
-        """[images] the factor by which each is resized."""
-        return np.array([image_scale(tuple(s), self.config) for s in self.objects.image_shapes])
+        """[images] the factor by which each is typically resized in training."""
+        scales = [image_scale(tuple(shape), self.config) for shape in self.objects.image_shapes]
+        return np.array(scales) * self.training_factor
 
     def choose_anchors(self) -> None:
         small, large = np.percentile(self.sizes * self._scales()[self.objects.images], [5, 99])
@@ -240,6 +253,6 @@ class _Tuner:
             self.choose(
                 "the images are upright, with objects near and far",
                 AUGMENT_TURNS=False,
-                AUGMENT_SCALE=(0.6, 1.6),
+                AUGMENT_SCALE=tuple(round(s * self.training_factor, 2) for s in _UPRIGHT_SCALES),
                 AUGMENT_COLOR=0.3,
             )

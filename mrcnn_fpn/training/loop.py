@@ -30,7 +30,7 @@ _DIVERGED = 1e4
 _CHECKPOINT_SECONDS, _CHECKPOINT_SHARE = 55, 0.02
 # A threshold chosen on fewer objects, or on a few images out of many, would be noise.
 _THRESHOLD_OBJECTS, _THRESHOLD_IMAGES = 20, 10
-_CLOSING_SECONDS = 1.5
+_CLOSING_SECONDS = 2.5
 
 
 class Loop:
@@ -176,7 +176,8 @@ class Loop:
         validating = self._schedule.last_validation if self._validator else 0.0
         if self._validating_seconds:
             validating = min(validating, self._validating_seconds)
-        self._schedule.reserve = validating + _CLOSING_SECONDS + 3 * self._saving_seconds
+        self._schedule.closing = _CLOSING_SECONDS + 3 * self._saving_seconds
+        self._schedule.reserve = validating + self._schedule.closing
 
     def _checkpoint(self) -> None:
         started, state = time.monotonic(), self._state

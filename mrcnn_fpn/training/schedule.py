@@ -75,8 +75,8 @@ class Schedule:
         self._origin = started - state.seconds
         self._slices = min(max(round((minutes or 0) / _EPOCH_MINUTES), 1), _MOST_EPOCHS)
         self._ticked: float | None = None
-        # Time to keep for the last validation, and for saving.
-        self.reserve = 0.0
+        # Time to keep for saving and exiting, and for that and the last validation together.
+        self.closing = self.reserve = 0.0
 
     @property
     def elapsed(self) -> float:
@@ -142,7 +142,7 @@ class Schedule:
         if self._total is None:
             return math.inf
         if last:
-            return self.last_validation
+            return min(self.last_validation, self.seconds_left - self.closing)
         earned = VALIDATION_SHARE * self.elapsed - self._state.validation_seconds
         return min(earned, self.last_validation, self.seconds_left - self.reserve)
 

@@ -10,6 +10,7 @@ import numpy as np
 from mrcnn_fpn.core import Core
 from mrcnn_fpn.data.batches import PartLoader
 from mrcnn_fpn.data.dataset import Dataset
+from mrcnn_fpn.data.resizing import image_scale
 from mrcnn_fpn.evaluation import Metrics
 from mrcnn_fpn.evaluation.running import Trial
 from mrcnn_fpn.training.adoption import for_loader
@@ -36,17 +37,25 @@ class Validator:
         image_ids = trial.image_ids
         if count < len(image_ids) or math.isfinite(seconds):
             image_ids = np.random.default_rng(0).permutation(image_ids)[:count].tolist()
-        scorer, before = trial.scorer(), time.monotonic()
-        for case in trial.run(image_ids):
+        scorer, paces, before = trial.scorer(), [], time.monotonic()
+        for case, following in zip(trial.run(image_ids), [*image_ids[1:], None], strict=True):
             scorer.add(case.truth, case.result, labelled_classes=case.labelled_classes)
             now = time.monotonic()
-            if len(scorer) > 1 and 2 * now - before > started + seconds:
-                break
+            paces.append((now - before) / self._pixels(case.result.shape))
             before = now
+            # The first image also compiles, so it says nothing of the pace.
+            if len(paces) > 1 and following is not None and math.isfinite(seconds):
+                needed = np.median(paces[1:]) * self._pixels(trial.dataset.image_size(following))
+                if now + needed > started + seconds:
+                    break
         metrics = scorer.metrics()
         names = (f"{kind}_{name}" for kind in metrics.kinds for name in metrics.headlines)
         figures |= {f"val_{name}": metrics[name] for name in names if metrics[name] is not None}
         return {**figures, "val_images": len(scorer)}, metrics
+
+    def _pixels(self, shape: tuple[int, int]) -> float:
+        """How many the network sees of an image."""
+        return shape[0] * shape[1] * image_scale(shape, self._core.config) ** 2
 
     def _losses(self, images: int, deadline: float) -> dict[str, float]:
         config, seen = self._core.config, defaultdict(list)

@@ -33,13 +33,13 @@ class BalloonConfig(Config):
     FPN_CLASSIF_FC_LAYERS_SIZE = 256
     MASK_HEAD_SIZE = 48
 
-    # The long side becomes 384 pixels, at which a balloon is 16 to 256.
+    # The long side becomes 608 pixels. Training shrinks it further, which is quicker.
     IMAGE_RESIZE_MODE = "fit"
-    IMAGE_MIN_DIM = IMAGE_MAX_DIM = 384
+    IMAGE_MIN_DIM = IMAGE_MAX_DIM = 608
     RPN_ANCHOR_SCALES = (16, 32, 64, 128, 256)
 
     TRAIN_CROP_SIZE = 352
-    AUGMENT_SCALE = (0.6, 1.6)
+    AUGMENT_SCALE = (0.3, 1.0)
     AUGMENT_COLOR = 0.3
     POST_NMS_ROIS_TRAINING = 256
     TRAIN_ROIS_PER_IMAGE = 64
