@@ -109,7 +109,13 @@ def read_proposals(path: str | os.PathLike[str]) -> dict[str, np.ndarray]:
         for entry in sorted(document["annotations"], key=lambda entry: -entry.get("score", 0)):
             x, y, width, height = entry["bbox"]
             rows[entry["image_id"]].append((y, x, y + height, x + width))
-        return {image["file_name"]: np.array(rows[image["id"]]) for image in document["images"]}
+        named = {image["file_name"]: np.array(rows[image["id"]]) for image in document["images"]}
+        # `detect` gives each image's path from the results folder.
+        folder = Path(path).parent
+        return {
+            os.path.abspath(folder / name) if name.startswith("..") else name: boxes
+            for name, boxes in named.items()
+        }
     except (ValueError, KeyError, TypeError, AttributeError, EOFError, zipfile.BadZipFile) as error:
         raise DataError(
             f"{path} is neither an .npz file of boxes nor a COCO file with images and "

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from importlib.util import find_spec
 from typing import Self
 
 from rich.console import Console
@@ -26,7 +27,8 @@ _LINE_SECONDS, _SMOOTHING = 30, 0.1
 class Display:
     def __init__(self, schedule: Schedule) -> None:
         self._schedule, console = schedule, Console(stderr=True)
-        self._live = (console.is_terminal or console.is_jupyter) and log.isEnabledFor(logging.INFO)
+        can_redraw = find_spec("ipywidgets") if console.is_jupyter else console.is_terminal
+        self._live = bool(can_redraw) and log.isEnabledFor(logging.INFO)
         columns = BarColumn(bar_width=16), TextColumn("{task.description}")
         self._bar = Progress(
             *columns, console=console, transient=True, refresh_per_second=2, disable=not self._live
