@@ -15,13 +15,14 @@ from mrcnn_fpn.export.packages import require
 from mrcnn_fpn.export.tracing import Source
 from mrcnn_fpn.inference.preparation import Frame
 
-# Layers with fewer outputs are the predictors of scores and boxes, which stay in float32.
+# Narrower layers stay in float32: the one that reads the pixels, and those that predict.
 _LEAST_QUANTISED_CHANNELS = 16
 
 
 def write(source: Source, path: Path, calibration: Sequence[Frame] = ()) -> None:
     """Write `path`, an .xml file, and its .bin. With `calibration`, convolutions become int8."""
     ov, opset = require("openvino", "openvino"), require("openvino.opset13", "openvino")
+    transformations = require("openvino._offline_transformations", "openvino")
     framing, network = (
         ov.Core().read_model(convert(function, specs).SerializeToString())
         for function, specs in (
@@ -31,6 +32,8 @@ def write(source: Source, path: Path, calibration: Sequence[Frame] = ()) -> None
     )
     for part in (framing, network):
         _unbound_slices(part, opset)
+        # Among much else, this makes biases constants, which calibration can then correct.
+        transformations.apply_moc_transformations(part, cf=True)
     if calibration:
         network = _quantised(network, [frame_inputs(f, source.min_score) for f in calibration])
     # The joints keep their names, so that a reader can feed the network from there.
@@ -66,6 +69,7 @@ def _unbound_slices(model: Any, opset: Any) -> None:
 
 def _quantised(network: Any, inputs: list[dict[str, np.ndarray]]) -> Any:
     nncf = require("nncf", "openvino")
+    ranges = require("nncf.quantization.range_estimator", "openvino")
     nncf.set_log_level(logging.ERROR)
     nncf.disable_logging()
     wanted = set(_convolution_stacks(network.get_ordered_ops()))
@@ -78,7 +82,9 @@ def _quantised(network: Any, inputs: list[dict[str, np.ndarray]]) -> Any:
         ignored_scope=nncf.Scope(names=others, validate=False),
         # Without VNNI, sums of full 8-bit weights overflow.
         advanced_parameters=nncf.AdvancedQuantizationParameters(
-            overflow_fix=nncf.OverflowFix.ENABLE
+            overflow_fix=nncf.OverflowFix.ENABLE,
+            # The usual mean of the images' ranges would clip bright ones for the sake of dark ones.
+            activations_range_estimator_params=ranges.RangeEstimatorParametersSet.MINMAX,
         ),
     )
 
@@ -89,7 +95,7 @@ def _convolution_stacks(nodes: Iterable[Any]) -> list[str]:
     for node in nodes:
         kind, sources = node.get_type_name(), [v.node.friendly_name for v in node.input_values()]
         if kind == "Convolution":
-            if node.get_output_partial_shape(0)[1].get_length() >= _LEAST_QUANTISED_CHANNELS:
+            if min(list(node.get_input_shape(1))[:2]) >= _LEAST_QUANTISED_CHANNELS:
                 names.append(node.friendly_name)
         elif kind in ("Add", "Relu", "Pad", "MaxPool") and set(sources) & set(names):
             names.append(node.friendly_name)
