@@ -3,7 +3,8 @@
     python benchmarks/tiling.py nuclei.safetensors ../shared/data/nuclei/val --size 8000
 
 DATA holds images/NAME.png and labels/NAME.png. The parts are its 256-pixel squares with ten
-objects or more, drawn at random and turned. The mosaic is a tiled TIFF, read a window at a time.
+objects or more, drawn at random and turned. A black rim keeps one square's cut nuclei from
+touching the next's. The mosaic is a tiled TIFF, read a window at a time.
 """
 
 import argparse
@@ -31,7 +32,7 @@ from mrcnn_fpn.inference.tiles import plan_tiles
 PART, LEAST_OBJECTS = 256, 10
 
 
-def squares(data):
+def squares(data, rim):
     """([PART, PART, 3] pixels, [PART, PART] ids) for each square, in its four turns."""
     for path in find_images(data / "images"):
         pixels, ids = read_image(path), read_label_image(data / "labels" / path.name)
@@ -39,8 +40,10 @@ def squares(data):
         for y, x in product(*(range(0, side - PART + 1, PART) for side in ids.shape)):
             window = slice(y, y + PART), slice(x, x + PART)
             if len(np.unique(ids[window])) > LEAST_OBJECTS:
+                inside = np.pad(np.ones((PART - 2 * rim,) * 2, bool), rim)
+                square = pixels[window] * inside[..., None], ids[window] * inside
                 for turns in range(4):
-                    yield tuple(np.rot90(array[window], turns).copy() for array in (pixels, ids))
+                    yield tuple(np.rot90(array, turns).copy() for array in square)
 
 
 def true_objects(shape, parts, layout):
@@ -81,11 +84,12 @@ def main():
     parser.add_argument("model")
     parser.add_argument("data", type=Path)
     parser.add_argument("--size", type=int, default=8000, help="the mosaic's side in pixels")
+    parser.add_argument("--rim", type=int, default=8, help="black pixels around each square")
     parser.add_argument("--one-pass", action="store_true", help="also detect it with no tiles")
     add_settings(parser)
     args = parser.parse_args()
 
-    shape, parts = (args.size, args.size), list(squares(args.data))
+    shape, parts = (args.size, args.size), list(squares(args.data, args.rim))
     corners = list(product(range(0, args.size, PART), repeat=2))
     choices = np.random.default_rng(0).integers(len(parts), size=len(corners))
     layout = dict(zip(corners, choices.tolist(), strict=True))
