@@ -1,6 +1,7 @@
 """The `mrcnn-fpn` command."""
 
 import argparse
+import io
 import sys
 import time
 import warnings
@@ -31,6 +32,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         module.add_arguments(command)
         command.set_defaults(run=module.run, started=started)
     args = parser.parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # For names that the locale lacks.
 
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning

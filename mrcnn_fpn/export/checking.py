@@ -92,4 +92,4 @@ def _mask_difference(first: BoxMask, second: BoxMask) -> float:
     shape = max(first.box[2], second.box[2]) - top, max(first.box[3], second.box[3]) - left
     moved = [BoxMask(mask.top - top, mask.left - left, mask.pixels) for mask in (first, second)]
     both = expand_masks(moved, shape)
-    return max(np.count_nonzero(both[..., 0] != both[..., 1]) - 1, 0) / max(first.area, 1)
+    return max(int(np.sum(both[..., 0] != both[..., 1])) - 1, 0) / max(first.area, 1)

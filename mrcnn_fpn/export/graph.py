@@ -86,7 +86,7 @@ class Graph:
         """One image's detections from `budget` proposals, and whether it needs more."""
         network, windows = self._network, frame["windows"]
         entering, proposals = network.proposer.propose(
-            *rpn, frame["anchors"], windows, frame["canvas"], budget
+            rpn[0], rpn[1], frame["anchors"], windows, frame["canvas"], budget
         )
         rois = proposals.boxes[0]
         on_image = tf.zeros_like(rois[:, 0], tf.int32) + image
@@ -135,7 +135,7 @@ def _with_spare_row(rows: Tensor) -> Tensor:
 
 def _repeat(condition: Any, turn: Any, counters: list[int], lists: list[Tensor]) -> list[Tensor]:
     """A loop that adds rows to `lists`. Each starts with a spare row, which is dropped after."""
-    shapes = [[] for _ in counters] + [[None, *rows.shape[1:]] for rows in lists]
+    shapes: list[Any] = [[] for _ in counters] + [[None, *rows.shape[1:]] for rows in lists]
     state = tf.while_loop(
         condition,
         turn,

@@ -51,7 +51,7 @@ def write(source: Source, path: Path, calibration: Sequence[Frame] = ()) -> None
 
 def runner(path: Path) -> Runner:
     run = compile_from(read_export(path), ["images", "min_score"])
-    return lambda images, least: run({"images": images, "min_score": np.float32(least)})
+    return lambda images, least: run({"images": images, "min_score": np.array(least, np.float32)})
 
 
 def _unbound_slices(model: Any, opset: Any) -> None:

@@ -1,7 +1,6 @@
 """Matterport's scores of one image. `evaluate` gives COCO's, which pool a whole dataset."""
 
 from collections.abc import Iterable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -103,8 +102,8 @@ def compute_ap_range(
     """The mean of `compute_ap` over thresholds, by default 0.5, 0.55, ... 0.95."""
     thresholds = list(np.arange(10, 20) / 20 if iou_thresholds is None else iou_thresholds)
     arrays: Any = gt_box, gt_class_id, gt_mask, pred_box, pred_class_id, pred_score, pred_mask
-    at = partial(compute_ap, *arrays)
-    scores = [at(iou_threshold=float(threshold))[0] for threshold in thresholds]
+    calls: list[Any] = [(*arrays, float(threshold)) for threshold in thresholds]
+    scores = [compute_ap(*arguments)[0] for arguments in calls]
     if verbose:
         for threshold, score in zip(thresholds, scores, strict=True):
             print(f"AP @{threshold:.2f}:\t {score:.3f}")

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from safetensors import SafetensorError, safe_open
 
 from mrcnn_fpn import hardware
-from mrcnn_fpn.checkpoints.opening import open_weights
 from mrcnn_fpn.config import Config
 from mrcnn_fpn.data.resizing import image_scale
 from mrcnn_fpn.errors import DataError
@@ -76,7 +75,11 @@ def _has_heads(weights: str | None) -> bool:
     """Whether training starts from a whole detector, which then decides the network's size."""
     if weights in (None, "imagenet"):
         return False
-    return not os.path.isfile(str(weights)) or open_weights(str(weights)).system is not None
+    try:
+        with safe_open(str(weights), "numpy") as file:
+            return "conv1.weight" not in set(file.keys())  # As in a downloaded ImageNet backbone.
+    except (OSError, SafetensorError):
+        return True
 
 
 class _Tuner:

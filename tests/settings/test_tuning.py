@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 from mrcnn_fpn import Config, Dataset, hardware
-from mrcnn_fpn.checkpoints.stored import StoredModel
 from mrcnn_fpn.data.instances import Instances
 from mrcnn_fpn.data.resizing import image_scale
 from mrcnn_fpn.errors import DataError
@@ -89,9 +89,8 @@ def test_data_with_no_objects_is_refused():
         Config.from_dataset(Boxes([64], lambda _: (8, 8), 0, photo))
 
 
-def test_a_backbones_file_gets_the_choices_that_its_name_gets(tmp_path, monkeypatch):
-    (path := tmp_path / "resnet18.safetensors").touch()
-    monkeypatch.setattr("mrcnn_fpn.settings.tuning.open_weights", lambda _: StoredModel({}, {}))
+def test_a_backbones_file_gets_the_choices_that_its_name_gets(tmp_path):
+    save_file({"conv1.weight": np.zeros(1)}, path := tmp_path / "resnet18.safetensors")
     cells = Boxes([256] * 4, lambda _: (20, 20), 10, twelve_bit)
     by_file = Config.from_dataset(cells, WEIGHTS=str(path)).explicit()
     assert by_file == Config.from_dataset(cells).explicit() | {"WEIGHTS": str(path)}
