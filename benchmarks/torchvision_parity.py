@@ -60,6 +60,10 @@ def seeded_state(shapes: dict[str, list[int]]) -> dict[str, np.ndarray]:
         if len(shape) > 1:
             fan_in = shape[0] if "conv5_mask" in key else math.prod(shape[1:])
             gain = _GAINS.get(module.rpartition(".")[2], 0.7 if ".fpn." in key else 1.3)
+            if "mask_fcn_logits" in key and fan_in == 256:
+                # The full models' logits are large already. Between cells that saturate at 0 and
+                # 1 lie pixels of exactly a half, which rounding would decide.
+                gain = 0.2
             value = noise * gain * math.sqrt(3 / fan_in)
         elif kind == "weight":
             closes_block = module.endswith(("bn2", "bn3"))
