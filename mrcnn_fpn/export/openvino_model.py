@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from mrcnn_fpn.checkpoints.inheritance import inherit
+from mrcnn_fpn.checkpoints.opening import MODEL_FILE
 from mrcnn_fpn.checkpoints.stored import parse_model, plain
 from mrcnn_fpn.config import Config
 from mrcnn_fpn.core import BUILT_IN, COMPILED_IN, Core
@@ -27,7 +28,7 @@ _FIXED = (*BUILT_IN, *COMPILED_IN, "TEST_SCALES")
 def find_export(source: str | os.PathLike[str]) -> Path | None:
     """The .xml file that `source` is or holds, if it is an OpenVINO export."""
     path = Path(source).expanduser()
-    if (path / XML_FILE).is_file() and not (path / "model.safetensors").exists():
+    if (path / XML_FILE).is_file() and not (path / MODEL_FILE).exists():
         return path / XML_FILE
     return path if path.suffix == ".xml" and path.is_file() else None
 

@@ -31,7 +31,11 @@ def pick_images(given: Iterable[Any]) -> list[Any]:
         if problems:
             raise DataError(" ".join(problems))
         images += [source.path for source in sources if not source.is_video]
-    return images[:: -(-len(images) // MOST_CALIBRATED) or 1]
+    return _spread(images, MOST_CALIBRATED)
+
+
+def _spread(images: list[Any], most: int) -> list[Any]:
+    return images[:: -(-len(images) // most) or 1]
 
 
 def calibration_frames(core: Core, images: list[Any]) -> list[Frame]:
@@ -40,7 +44,7 @@ def calibration_frames(core: Core, images: list[Any]) -> list[Frame]:
 
 def check_batches(config: Config, images: list[Any]) -> Iterator[np.ndarray]:
     """Batches as the graph takes them: a pair, and single images of other sizes."""
-    spread = images[:: -(-len(images) // _MOST_CHECKED) or 1]
+    spread = _spread(images, _MOST_CHECKED)
     pictures = [network_pixels(_one_pass(image, config)[0], config) for image in spread]
     first, *rest = (_as_input(pixels, config) for pixels in pictures or _generated(config))
     yield np.stack([first, first[::-1]])

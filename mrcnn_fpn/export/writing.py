@@ -37,15 +37,7 @@ def export(
     _check_request(core, target, int8, bool(chosen))
     is_file = target == "onnx" or (target == "openvino" and out.suffix == ".xml")
     folder = out.parent if is_file else out
-    taken = out.exists() and (out.is_file() or any(out.iterdir()))
-    if out.exists() and out.is_file() != is_file:
-        raise ConfigError(f"{out} exists, and is not a {'file' if is_file else 'folder'}.")
-    if (
-        taken or (is_file and target == "openvino" and out.with_suffix(".bin").exists())
-    ) and not overwrite:
-        raise ConfigError(f"{out} exists. Choose another place, or overwrite it (--overwrite).")
-    if out.suffix in (".safetensors", ".pth", ".pt", ".h5"):
-        raise ConfigError(f"{out} is named as weights are. Choose another name for an export.")
+    _check_destination(out, target, is_file, overwrite)
 
     from mrcnn_fpn.export.tracing import Source
 
@@ -86,6 +78,17 @@ def _check_request(core: Core, target: str, int8: bool, has_images: bool) -> Non
         raise ConfigError("Export runs on TensorFlow: set KERAS_BACKEND=tensorflow.")
     for package in _PACKAGES[target]:
         require(package, target)
+
+
+def _check_destination(out: Path, target: str, is_file: bool, overwrite: bool) -> None:
+    if out.exists() and out.is_file() != is_file:
+        raise ConfigError(f"{out} exists, and is not a {'file' if is_file else 'folder'}.")
+    taken = out.exists() and (is_file or any(out.iterdir()))
+    weights_taken = is_file and target == "openvino" and out.with_suffix(".bin").exists()
+    if (taken or weights_taken) and not overwrite:
+        raise ConfigError(f"{out} exists. Choose another place, or overwrite it (--overwrite).")
+    if out.suffix in (".safetensors", ".pth", ".pt", ".h5"):
+        raise ConfigError(f"{out} is named as weights are. Choose another name for an export.")
 
 
 def _write(source: Any, target: str, folder: Path, name: str, calibration: list[Any]) -> Runner:

@@ -126,7 +126,7 @@ class Run:
         if resuming and checkpoint:
             loop.restore_optimizer(checkpoint)
         del checkpoint
-        require_same_start(core, state, request.train.fingerprint())
+        require_same_start(core, state, recipe["data"])
         with PartLoader(
             examples,
             config,

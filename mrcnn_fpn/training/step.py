@@ -74,7 +74,7 @@ class Step:
         replicas: Replicas,
     ) -> None:
         network.configure(config)
-        self._network, self._config = network, config
+        self._config = config
         self._objective = Objective(network, config)
         owned = [
             (name, variable)
